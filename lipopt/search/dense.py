@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices
+from lipopt.arrays import Floats
 from lipopt.costs import Cost, MetricCost
 from lipopt.metrics import Lengths
 from lipopt.points import Points
@@ -50,25 +50,20 @@ class DenseSearch:
         return 0 if self._keeps(queries) else 24
 
     def find(self, cost: Cost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
-        keep = self._keeps(queries)
+        keep, count = self._keeps(queries), len(queries)
         usable = np.arange(len(q)) if keep else np.flatnonzero(q < np.inf)
-        found = Shortlist(np.zeros((length, len(queries)), np.intp), np.full((length, len(queries)), np.inf))
-        anchors, step = self._anchors[usable], (_CACHED_PAIRS if keep else _STREAMED_PAIRS) // len(q) + 1
-        for first in range(0, len(queries) if len(usable) else 0, step):
+        found = Shortlist(np.zeros((count, length), np.intp), np.full((count, length), np.inf))
+        anchors = self._anchors if keep else self._anchors[usable]
+        step = (_CACHED_PAIRS if keep else _STREAMED_PAIRS) // len(q) + 1
+        for first in range(0, count if len(usable) else 0, step):
             if self._work.expired() and not keep and len(usable) > 2 * _FEW_ANCHORS:
                 usable = usable[:: len(usable) // _FEW_ANCHORS]
                 anchors = self._anchors[usable]
             part = slice(first, first + step)
             costs = self._kept_costs(cost, queries, part) if keep else cost.matrix(queries[part], anchors)
-            with np.errstate(over="ignore"):
-                totals = costs + (q if keep else q[usable])
-            leading = totals.argmin(axis=1)[None]
-            rows = np.flatnonzero(totals[np.arange(len(totals)), leading[0]] < ceiling[part])
-            leading = leading[:, rows] if length == 1 else _leading(totals[rows], length)
-            found.anchors[: len(leading), first + rows] = usable[leading]
-            found.costs[: len(leading), first + rows] = np.where(
-                totals[rows, leading] < ceiling[first + rows], costs[rows, leading], np.inf
-            )
+            leading, leading_costs = _leaders(costs, q if keep else q[usable], ceiling[part], length)
+            places = part, slice(leading.shape[1])
+            found.anchors[places], found.costs[places] = usable.take(leading), leading_costs
         return found
 
 
@@ -79,7 +74,15 @@ def _latest(kept: dict[int, tuple[object, _Value]], block: int, key: object, com
     return kept[block][1]
 
 
-def _leading(totals: Floats, length: int) -> Indices:
-    """The columns of each row's `length` least totals, in order, (length, rows)."""
-    some = np.argpartition(totals, min(length, totals.shape[1]) - 1, axis=1)[:, :length]
-    return np.take_along_axis(some, np.take_along_axis(totals, some, axis=1).argsort(axis=1), axis=1).T
+@np.errstate(over="ignore")
+def _leaders(costs: Floats, q: Floats, ceiling: Floats, length: int) -> Shortlist:
+    """The columns of each row's `length` least q + costs, in order, as far as they are below its ceiling."""
+    totals = costs + q
+    leading, offsets = totals.argmin(axis=1, keepdims=True), np.arange(0, totals.size, len(q))[:, None]
+    if (length := min(length, len(q))) > 1:
+        rows = np.flatnonzero(totals.take(leading + offsets)[:, 0] < ceiling)
+        some = np.argpartition(totals[rows], length - 1, axis=1)[:, :length]
+        leading = leading.repeat(length, axis=1)
+        leading[rows] = np.take_along_axis(some, totals.take(some + offsets[rows]).argsort(axis=1), axis=1)
+    flat = leading + offsets
+    return Shortlist(leading, np.where(totals.take(flat) < ceiling[:, None], costs.take(flat), np.inf))

@@ -13,7 +13,7 @@ from lipopt.curvature import Curvature, gradient_limit
 from lipopt.points import Points
 from lipopt.search.local import local_search
 from lipopt.search.remote import RemoteSearch
-from lipopt.search.shortlist import RepeatedSearch, Search
+from lipopt.search.shortlist import RepeatedSearch, Search, Shortlist
 from lipopt.work import Work
 
 if TYPE_CHECKING:
@@ -82,6 +82,19 @@ class Envelope:
             else:
                 self._lower(index, cost, queries, q, values, chosen, exact)
         return values, self._blended(layer, queries, q, opposite, values, chosen)
+
+    def shortlists(self, layer: Layer, queries: Points) -> Shortlist | None:
+        """All that a quick search reads, as one list, or None if it reads more than lists."""
+        lists = []
+        for index, condition in enumerate(layer.conditions):
+            if not isinstance(search := self._searches.get(index), RepeatedSearch):
+                return None
+            anchors, costs = search.shortlist
+            if condition.baselines:
+                here, there = (np.asarray(condition.offset(points)) for points in (queries, self._anchors))
+                costs = costs + (here[:, None] - there.take(anchors))
+            lists.append(Shortlist(anchors, costs))
+        return lists[0] if len(lists) == 1 else Shortlist(*map(np.hstack, zip(*lists, strict=True)))
 
     def _blended(
         self, layer: Layer, queries: Points, q: Floats, opposite: Floats | None, values: Floats, chosen: Indices

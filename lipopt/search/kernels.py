@@ -243,10 +243,10 @@ def _put_down(tree: Tree, packets: Packets, first: int, count: int, found: Short
     for lane in range(count):
         k = _at(packets.order[first + lane])
         packets.hints[first + lane] = scratch.places[lane, 0] // WIDTH
-        for place in range(len(found.costs)):
+        for place in range(found.costs.shape[1]):
             j = scratch.places[lane, place]
-            found.anchors[place, k] = tree.rows[j // WIDTH, j % WIDTH] if j >= 0 else 0
-            found.costs[place, k] = scratch.costs[lane, place] if j >= 0 else np.inf
+            found.anchors[k, place] = tree.rows[j // WIDTH, j % WIDTH] if j >= 0 else 0
+            found.costs[k, place] = scratch.costs[lane, place] if j >= 0 else np.inf
 
 
 @kernel

@@ -1,19 +1,110 @@
-"""The compiled pass over shortlists."""
+"""The compiled passes over shortlists, whose `anchors` and `costs` are (m, length)."""
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices
-from lipopt.compiled import kernel
+from lipopt.arrays import EPSILON, Floats, Indices
+from lipopt.choices import CAP
+from lipopt.compiled import inlined, kernel
+
+_at = np.uintp
+_LOWEST = -np.finfo(np.float64).max
+
+
+@inlined
+def _best_listed(anchors: Indices, costs: Floats, k: np.uintp, q: Floats, best: float) -> tuple[float, int]:
+    """The least of `best` and query k's listed q_j + cost, and its place in the list, or −1."""
+    leader = -1
+    for place in range(costs.shape[1]):
+        total = q[_at(anchors[k, _at(place)])] + costs[k, _at(place)]
+        # Arithmetic, because a branch here would often be mispredicted.
+        leader += (total < best) * (place - leader)
+        best = min(best, total)
+    return best, leader
 
 
 @kernel
 def lower_to_listed(anchors: Indices, costs: Floats, q: Floats, values: Floats, chosen: Indices) -> None:
     """Lower `values` (m,) to the best listed q_j + cost, and put j in `chosen` (m,) where that is less."""
-    for k in range(np.uintp(len(values))):
-        best, anchor = values[k], chosen[k]
-        for place in range(np.uintp(len(costs))):
-            total = q[np.uintp(anchors[place, k])] + costs[place, k]
-            # Arithmetic, because a branch here would often be mispredicted.
-            anchor += (total < best) * (anchors[place, k] - anchor)
-            best = min(best, total)
-        values[k], chosen[k] = best, anchor
+    for k in range(_at(len(values))):
+        values[k], place = _best_listed(anchors, costs, k, q, values[k])
+        if place >= 0:
+            chosen[k] = anchors[k, _at(place)]
+
+
+@kernel
+def find_contenders(
+    q: Floats, values: Floats, seen_q: Floats, seen_values: Floats, heights: Floats, ceiling: Floats
+) -> int:
+    """Count the anchors that might beat `values`, given that none at `seen_q` beat `seen_values`.
+
+    `heights` (n,) gets their q, and inf for the rest. `ceiling` (m,) gets `values`, less rounding.
+    """
+    rise, count = _LOWEST, 0
+    for k in range(_at(len(values))):
+        value = values[k]
+        if value - seen_values[k] > rise:
+            rise = value - seen_values[k]
+        ceiling[k] = value - 4 * EPSILON * abs(value) if value < np.inf else value
+    for j in range(_at(len(q))):
+        fallen = q[j] - seen_q[j] < rise - 32 * EPSILON * abs(q[j])
+        heights[j] = q[j] if fallen else np.inf
+        count += fallen
+    return count
+
+
+@kernel
+def admit(
+    anchors: Indices, costs: Floats, found: Indices, found_costs: Floats, q: Floats, values: Floats, chosen: Indices
+) -> None:
+    """Let each found anchor replace a worse listed one, and put each query's first in `values` and `chosen`."""
+    for k in range(_at(len(values))):
+        for entrant in range(_at(found.shape[1])):
+            anchor, cost = found[k, entrant], found_costs[k, entrant]
+            if cost == np.inf:
+                break
+            worst, leaving = q[_at(anchor)] + cost, -1
+            if entrant == 0:
+                values[k], chosen[k] = worst, anchor
+            for place in range(costs.shape[1]):
+                total = q[_at(anchors[k, _at(place)])] + costs[k, _at(place)]
+                if total > worst:
+                    worst, leaving = total, place
+            if leaving >= 0:
+                anchors[k, _at(leaving)], costs[k, _at(leaving)] = anchor, cost
+
+
+@kernel
+def mark_listed(anchors: Indices, queries: Indices, listed: np.ndarray) -> None:
+    """Set `listed` (n,) for the anchors in the lists of `queries`."""
+    for k in queries:
+        for place in range(_at(anchors.shape[1])):
+            listed[_at(anchors[_at(k), place])] = True
+
+
+@kernel
+def improve_paths(
+    anchors: Indices,
+    costs: Floats,
+    high: float,
+    queries: Indices,
+    owners: Indices,
+    rewards: Floats,
+    gamma: float,
+    steps: Floats,
+    successors: Indices,
+    q: Floats,
+) -> int:
+    """Send the owner of each of `queries` on to its best listed anchor, or to the cap `high`, and count the changes.
+
+    Each row has q = step + γ q[successor]. It falls at once, so that later rows of the same pass gain by it.
+    """
+    changes = 0
+    for k in queries:
+        row = _at(owners[_at(k)])
+        best, place = _best_listed(anchors, costs, _at(k), q, high)
+        anchor, cost = (anchors[_at(k), _at(place)], costs[_at(k), _at(place)]) if place >= 0 else (CAP, high)
+        value, changed = rewards[row] + gamma * best, anchor != successors[row]
+        if not changed or value < q[row] - 4 * EPSILON * (abs(value) + abs(best) + abs(cost)):
+            steps[row], successors[row], q[row] = rewards[row] + gamma * cost, anchor, value
+            changes += changed
+    return changes

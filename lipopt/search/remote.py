@@ -62,10 +62,10 @@ class RemoteSearch:
                         task.exception(timeout=0.2)
             return list(client.gather(tasks))
 
-        found = Shortlist.empty(length, len(queries))
+        found = Shortlist.empty(len(queries), length)
         parts = surviving([anchors, rule, heights, *beaten, *(points for _, points in shards)], run)
         for (rows, _), part in zip(shards, parts, strict=True):
-            found.anchors[:, rows], found.costs[:, rows] = part
+            found.anchors[rows], found.costs[rows] = part
         return found
 
 

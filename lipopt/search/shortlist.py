@@ -4,41 +4,29 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from lipopt.arrays import EPSILON, Floats, Indices, frozen
+from lipopt.arrays import Floats, Indices
 from lipopt.costs import Cost
 from lipopt.points import Points
 from lipopt.work import Work
 
-_CACHED_QUERIES = 1 << 15
-
 
 class Shortlist(NamedTuple):
-    """Anchors (length, m) and their costs (length, m). An unused place has an infinite cost."""
+    """Anchors (m, length) and their costs (m, length). An unused place has an infinite cost."""
 
     anchors: Indices
     costs: Floats
 
     @staticmethod
-    def empty(length: int, count: int) -> "Shortlist":
-        return Shortlist(np.empty((length, count), np.intp), np.empty((length, count)))
+    def empty(count: int, length: int) -> "Shortlist":
+        return Shortlist(np.empty((count, length), np.intp), np.empty((count, length)))
 
+    @np.errstate(over="ignore")
     def take_leaders(self, q: Floats, values: Floats, chosen: Indices) -> None:
         """Put what a search found below `values` (m,) in their place, and its anchors in `chosen` (m,)."""
-        found = np.flatnonzero(self.costs[0] < np.inf)
-        chosen[found] = leaders = self.anchors[0].take(found)
-        with np.errstate(over="ignore"):
-            values[found] = q.take(leaders) + self.costs[0].take(found)
-
-    def admit(self, other: "Shortlist", q: Floats) -> None:
-        """Keep, for each query, the best of this list and `other`."""
-        improved = np.flatnonzero(other.costs[0] < np.inf)
-        for queries in np.split(improved, range(_CACHED_QUERIES, len(improved), _CACHED_QUERIES)):
-            anchors = np.vstack([self.anchors[:, queries], other.anchors[:, queries]])
-            costs = np.vstack([self.costs[:, queries], other.costs[:, queries]])
-            with np.errstate(over="ignore"):
-                ranked = np.argsort(costs + q[anchors], axis=0)[: len(self.costs)]
-            self.anchors[:, queries] = np.take_along_axis(anchors, ranked, axis=0)
-            self.costs[:, queries] = np.take_along_axis(costs, ranked, axis=0)
+        leaders, costs = self.anchors[:, 0], self.costs[:, 0]
+        found = costs < np.inf
+        np.putmask(chosen, found, leaders)
+        np.putmask(values, found, q.take(leaders) + costs)
 
 
 class Search(Protocol):
@@ -73,27 +61,21 @@ class RepeatedSearch:
         # One search serves both sides, which take a list each.
         lists = work.shared((cost, queries), find_nearest)
         try:
-            self._shortlist = lists.pop()
+            self.shortlist = lists.pop()
         except IndexError:
-            self._shortlist = find_nearest()[0]
+            self.shortlist = find_nearest()[0]
         # No anchor at `_seen_q` takes any query below `_seen_values`.
-        self._seen_values = self._shortlist.costs[0].copy()
+        self._seen_values = self.shortlist.costs[:, 0].copy()
 
     def lower(self, q: Floats, values: Floats, chosen: Indices, exact: bool) -> None:
         """Lower `values` (m,) to the least q_j + c(z, x_j), over all anchors if `exact`, and put j in `chosen`."""
-        from lipopt.search.listed import lower_to_listed
+        from lipopt.search import listed
 
-        lower_to_listed(*self._shortlist, frozen(q.view()), values, chosen)
+        listed.lower_to_listed(*self.shortlist, q, values, chosen)
         if not exact:
             return
-        with np.errstate(invalid="ignore", over="ignore"):
-            rise = np.fmax.reduce(values - self._seen_values, initial=-np.finfo(np.float64).max)
-            fallen = q - self._seen_q < rise - 32 * EPSILON * np.abs(q)
-            ceiling = np.fmin(values - 4 * EPSILON * np.abs(values), values)
-        if fallen.any():
-            found = self._search.find(
-                self._cost, self._queries, np.where(fallen, q, np.inf), ceiling, self._length // 2
-            )
-            found.take_leaders(q, values, chosen)
-            self._shortlist.admit(found, q)
-        self._seen_q, self._seen_values = q.copy(), values.copy()
+        heights, ceiling = np.empty_like(q), np.empty_like(values)
+        if listed.find_contenders(q, values, self._seen_q, self._seen_values, heights, ceiling):
+            found = self._search.find(self._cost, self._queries, heights, ceiling, self._length // 2)
+            listed.admit(*self.shortlist, *found, q, values, chosen)
+        self._seen_q[:], self._seen_values[:] = q, values

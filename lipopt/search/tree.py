@@ -52,7 +52,7 @@ class TreeSearch:
         tree, work = self._tree, self._work
         if cost != self._cost:
             self._cost, self._form = cost, _form_of(cost, self._metric, self._anchors)
-        heights, found = heights_of(tree, q), Shortlist.empty(length, len(queries))
+        heights, found = heights_of(tree, q), Shortlist.empty(len(queries), length)
         coordinates = kernel_coordinates(self._metric, queries)
         packets = Packets(coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
 

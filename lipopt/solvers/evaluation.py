@@ -4,16 +4,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lipopt.arrays import EPSILON, Floats, Indices
+from lipopt.arrays import Floats
 from lipopt.certificates import transitions
-from lipopt.choices import CAP, Choice
+from lipopt.choices import Choice
 from lipopt.policies.base import Queries
+from lipopt.solvers.paths import path_values, successors_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_NEGLIGIBLE_GAIN = EPSILON**1.25
-_FEW_ROWS = 1500
 _DIRECT_ROWS = 120
 _WORTH_NARROWING = 0.8
 _KRYLOV_STEPS = 400
@@ -27,33 +26,8 @@ def evaluate(b: Floats, gamma: float, queries: Queries, choice: Choice, accuracy
     if not len(queries):
         return b
     if queries.single and choice.blend is None:
-        # The cap and termination lead to an extra last row that is worth nothing, which CAP = −1 indexes.
-        successor = np.full(len(b) + 1, CAP)
-        successor[slice(-1) if len(queries) == len(b) else queries.owners] = choice.anchors
-        with np.errstate(over="ignore", invalid="ignore"):
-            return _follow(np.append(b, 0.0), successor, gamma, 1)[:-1]
+        return path_values(b, successors_of(queries, choice), gamma)
     return solve_linear(b, transitions(queries, choice) * gamma, accuracy)
-
-
-def _follow(b: Floats, successor: Indices, gamma: float, stride: int) -> Floats:
-    """Solve q = b + γ^stride q[successor] by doubling the stride on the rows that are pointed to.
-
-    Paths merge as they go, so the rows dwindle and the whole takes about linear time.
-    """
-    while (gain := gamma**stride) >= _NEGLIGIBLE_GAIN and len(b) <= _FEW_ROWS:
-        b, successor, stride = b + gain * b.take(successor), successor.take(successor), 2 * stride
-    if gain < _NEGLIGIBLE_GAIN:
-        return b
-    used = np.zeros(len(b), bool)
-    used[successor] = True
-    rows = np.flatnonzero(used)
-    position = np.empty(len(b), np.intp)
-    position[rows] = np.arange(len(rows))
-    onward = successor.take(rows)
-    inner = _follow(b.take(rows) + gain * b.take(onward), position.take(successor.take(onward)), gamma, 2 * stride)
-    q = np.empty(len(b))
-    q[rows] = gain * inner
-    return b + q.take(successor)
 
 
 def solve_linear(b: Floats, matrix: "csr_array", accuracy: float) -> Floats:

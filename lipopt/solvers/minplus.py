@@ -19,6 +19,7 @@ from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.evaluation import evaluate
 from lipopt.solvers.iterative import EnvelopeSolver
+from lipopt.solvers.settling import settle
 from lipopt.solvers.stranding import finite_choice
 from lipopt.work import Work
 
@@ -61,10 +62,10 @@ class MinPlus(EnvelopeSolver):
         history: list[float] = []
         searches, unsettled = 0, 1
         while unsettled and len(history) < _MOST_ROUNDS and not (history and work.expired()):
-            q = _corrected(system, choice, q, target, _ROUND_ACCURACY)
+            q, settled = _next_values(system, envelope, choice, q, target, work)
             noise = progress.rounding_of(q)
             # Only an exact search proves convergence, but quick ones make most of the progress.
-            for exact in (False, True):
+            for exact in (True,) if settled else (False, True):
                 bound = system.objective(at_starts(layer, system.starts.points, q, exact=exact)[0])
                 # A backup that moves no q by more than δ leaves each within δ/(1 − γ) of the optimum.
                 allowed = noise + self.tol / 2 * system.tolerance_scale(bound) * (1 - gamma)
@@ -111,6 +112,18 @@ def _resumed(
     """The earlier choice in place of `choice`, if it is finite wherever that is."""
     resumed = link_successors(system, 0, earlier).values(q)
     return (q, resumed, earlier) if ((resumed < np.inf) | (values == np.inf)).all() else (q, values, choice)
+
+
+def _next_values(
+    system: BellmanSystem, envelope: Envelope, choice: Choice, q: Floats, target: Floats, work: Work
+) -> tuple[Floats, bool]:
+    """The value of `choice` or of a better one, and whether no quick search could lower it."""
+    layer = system.layers[0]
+    if layer.successors.single and (lists := envelope.shortlists(layer, layer.successors.points)):
+        settled = settle(system, lists, choice, q, target, work)
+        if (np.isfinite(settled) | (settled == target)).all():
+            return settled, True
+    return _corrected(system, choice, q, target, _ROUND_ACCURACY), False
 
 
 def _change(q: Floats, target: Floats) -> Floats:
