@@ -20,8 +20,13 @@ _Array = TypeVar("_Array", bound=NDArray[Any])
 
 def frozen(array: _Array) -> _Array:
     """Make `array` read-only and return it."""
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
+
+
+def constant(value: float, count: int) -> Floats:
+    """`count` copies of `value` in the memory of one, which matters when each step of a long horizon has its own."""
+    return np.ndarray(count, np.float64, np.float64(value).tobytes(), strides=0)
 
 
 def as_floats(name: str, value: Any) -> Floats:
@@ -40,7 +45,7 @@ def as_floats(name: str, value: Any) -> Floats:
 def require_finite(name: str, array: Floats) -> Floats:
     """Return `array`, or name its first row that holds NaN or infinity."""
     finite = np.isfinite(array)
-    if not finite.all():
+    if np.count_nonzero(finite) < finite.size:
         place = tuple(np.argwhere(~finite)[0])
         found = "NaN" if np.isnan(array[place]) else array[place]
         column = f", column {place[1]}" if array.ndim > 1 and array.shape[1] > 1 else ""
@@ -131,10 +136,10 @@ def per_coordinate(name: str, values: Floats, count: int) -> Floats:
     return np.broadcast_to(values, count)
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def times(a: Floats | float, b: Floats | float) -> Floats:
     """Multiply, with 0 · ∞ = 0 and overflow to ∞."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        product = np.asarray(np.multiply(a, b))
+    product = np.asarray(np.multiply(a, b))
     product[np.isnan(product)] = 0.0
     return product
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lipopt.arrays import Floats, times
+from lipopt.arrays import Floats, constant, times
 from lipopt.bellman import BellmanSystem, Layer
 from lipopt.curvature import Curvature
 from lipopt.data import Transitions
@@ -28,7 +28,8 @@ def build_system(problem: Problem, like: BellmanSystem | None = None) -> Bellman
         policy = problem.policy.prepared(usage)
         _refuse_oversize(problem, policy, policy.atoms_per_state)
         starts = policy.at(0).queries(problem.initial_states, data.actions.shape[1])
-        _refuse_oversize(problem, policy, len(starts) / starts.count)
+        if len(starts) > policy.atoms_per_state * starts.count:
+            _refuse_oversize(problem, policy, len(starts) / starts.count)
         anchors, successors = Points.of(data.states, data.actions), _successors(problem, policy)
     else:
         policy, starts, anchors = like.policy, like.starts, like.anchors
@@ -37,7 +38,10 @@ def build_system(problem: Problem, like: BellmanSystem | None = None) -> Bellman
     layers = []
     for time, queries in enumerate(successors):
         conditions = problem.function_class.conditions(problem.setting(time))
-        layers.append(Layer(conditions, *problem.return_range(time), queries, np.broadcast_to(0.0, len(data))))
+        layers.append(Layer(conditions, *problem.return_range(time), queries, constant(0.0, len(data))))
+    start_weights, start_slack = problem.start_weights, 0.0
+    if starts.displacement is not None:
+        start_slack = float(times(start_weights, variation(layers[0]).of_policy(starts)).sum())
     system = BellmanSystem(
         anchors=anchors,
         rewards=data.rewards,
@@ -45,11 +49,13 @@ def build_system(problem: Problem, like: BellmanSystem | None = None) -> Bellman
         discounted=problem.steps is None,
         layers=tuple(layers),
         starts=starts,
-        start_weights=problem.start_weights,
-        start_slack=float(times(problem.start_weights, variation(layers[0]).of_policy(starts)).sum()),
+        start_weights=start_weights,
+        start_slack=start_slack,
         equality=problem.bellman == "equality" or len(layers[0].envelopes) < len(layers[0].conditions),
         policy=policy,
     )
+    if problem.noise is None and all(queries.displacement is None for queries in successors):
+        return system
     noise = problem.noise or Noise()
     return with_more_slack(system, [_slack(system, time, noise) for time in range(len(layers))])
 

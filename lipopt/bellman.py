@@ -8,13 +8,15 @@ where Q' is Q itself when discounted, and the next step's Q for a finite horizon
 the upper bound of the mirrored system.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lipopt.arrays import Floats, geometric_sum, times
+from lipopt.arrays import Floats, frozen, geometric_sum, times
 from lipopt.conditions import Condition
 from lipopt.costs import Cost
 from lipopt.points import Points
@@ -53,7 +55,7 @@ class Layer:
 
     def mirrored(self) -> "Layer":
         conditions = tuple(condition.mirrored() for condition in self.conditions)
-        return replace(self, conditions=conditions, low=-self.high, high=-self.low)
+        return Layer(conditions, -self.high, -self.low, self.successors, self.slack)
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,21 +100,27 @@ class BellmanSystem:
         """The layers' times, each after the one that it depends on."""
         return reversed(range(len(self.layers)))
 
+    @np.errstate(over="ignore")
     def backup(self, time: int, values: Floats) -> Floats:
         """r + slack + γ P values, (n,), from upper bounds (m,) at the successors of layer `time`."""
         layer = self.layers[time]
-        with np.errstate(over="ignore"):
-            return self.rewards + layer.slack + self.gamma * layer.successors.average(values)
+        return self.rewards + layer.slack + self.gamma * layer.successors.average(values)
 
+    @np.errstate(over="ignore", invalid="ignore")
     def objective(self, values: Floats) -> float:
         """The bound on the return, from upper bounds at the start queries."""
-        with np.errstate(over="ignore"):
-            return float(times(self.mu, values).sum()) + self.start_slack
+        total = float((self.mu * values).sum())
+        # A start of no weight may have an infinite bound.
+        return (float(times(self.mu, values).sum()) if math.isnan(total) else total) + self.start_slack
 
-    @property
+    @cached_property
     def mu(self) -> Floats:
         """The weight of each start query in the return."""
-        return self.start_weights[self.starts.owners] * self.starts.weights
+        return frozen(self.start_weights[self.starts.owners] * self.starts.weights)
+
+    @cached_property
+    def _largest_reward(self) -> float:
+        return float(np.abs(self.rewards).max())
 
     @property
     def effective_horizon(self) -> float:
@@ -132,4 +140,4 @@ class BellmanSystem:
 
     def tolerance_scale(self, bound: float) -> float:
         """What a tolerance is relative to: the larger of the bound's size and the largest reward."""
-        return max(abs(bound) if np.isfinite(bound) else 0.0, float(np.abs(self.rewards).max()))
+        return max(abs(bound) if math.isfinite(bound) else 0.0, self._largest_reward)

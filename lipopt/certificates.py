@@ -63,18 +63,18 @@ def average_rounding(queries: Queries) -> float:
     return EPSILON * (3 + (0 if queries.single else 2 * int(np.bincount(queries.owners).max())))
 
 
+@np.errstate(over="ignore")
 def backup_margin(system: BellmanSystem, time: int, values: Floats) -> Floats:
     """A bound on the rounding error of `system.backup(time, values)`, (n,)."""
     layer = system.layers[time]
-    with np.errstate(over="ignore"):
-        size = np.abs(system.rewards) + layer.slack + layer.successors.average(np.abs(values))
+    size = np.abs(system.rewards) + layer.slack + layer.successors.average(np.abs(values))
     return average_rounding(layer.successors) * size
 
 
+@np.errstate(over="ignore")
 def safe_backup(system: BellmanSystem, time: int, values: Floats) -> Floats:
     """`system.backup(time, values)`, rounded up."""
-    with np.errstate(over="ignore"):
-        return system.backup(time, values) + backup_margin(system, time, values)
+    return system.backup(time, values) + backup_margin(system, time, values)
 
 
 def link_successors(system: BellmanSystem, time: int, choice: Choice) -> Links:
@@ -146,14 +146,14 @@ def steps_to(rows: Indices, queries: Queries, choice: Choice) -> Floats:
 def widen(system: BellmanSystem, links: Links, q: Floats) -> Floats:
     """Raise a discounted system's `q` just enough to satisfy the certificate's inequality."""
     needed = safe_backup(system, 0, links.values(q))
+    if not np.count_nonzero(needed > q):
+        return q.copy()
     # A row that leans on an infinite value proves nothing, and nor do those that lean on it.
     while (unfounded := np.flatnonzero((needed == np.inf) & (q < np.inf))).size:
         q = np.where(steps_to(unfounded, system.layers[0].successors, links.choice) < np.inf, np.inf, q)
         needed = safe_backup(system, 0, links.values(q))
     violated = needed > q
-    if not violated.any():
-        return q.copy()
     with np.errstate(over="ignore"):
-        violation = float((needed[violated] - q[violated]).max())
+        violation = float((needed[violated] - q[violated]).max(initial=0.0))
         raised = q + violation * (1 + 16 * EPSILON) / (1 - system.gamma)
         return raised + times(EPSILON, np.abs(raised))

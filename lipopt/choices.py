@@ -74,7 +74,9 @@ class Choice:
     def average(self, q: Floats, opposite: Floats | None = None) -> Floats:
         """Each query's weighted sum of q (n,), and of `opposite` where a weight is negative. It is 0 at the cap."""
         if self.blend is None:
-            return np.where(self.anchors == CAP, 0.0, q.take(self.anchors))
+            chosen = q.take(self.anchors)
+            chosen[self.anchors == CAP] = 0.0
+            return chosen
         weights, terms = self.blend.weights, q.take(self.blend.anchors)
         if weights.min(initial=0.0) < 0:
             terms = np.where(weights < 0, -np.inf if opposite is None else -opposite.take(self.blend.anchors), terms)
@@ -95,14 +97,15 @@ class Choice:
 class Links:
     """A choice with its costs: Q(z_k) ≤ (the chosen q) + cost_k.
 
-    `rounding` (m,) bounds the error of each cost, and `drift` (m,) or (1,) the relative error of the chosen q.
+    `rounding` (m,) bounds the error of each cost, and `drift`, one number or (m,), the relative error of the chosen q.
     """
 
     choice: Choice
     cost: Floats
     rounding: Floats
-    drift: Floats
+    drift: Floats | float
 
+    @np.errstate(over="ignore")
     def values(self, q: Floats, opposite: Floats | None = None) -> Floats:
         """The bound at each query, rounded up. Negative weights prove nothing without `opposite`."""
         chosen = self.choice.average(q, opposite)
@@ -110,54 +113,68 @@ class Links:
             magnitude = np.abs(chosen)
         else:
             magnitude = self.choice.average(np.abs(q), None if opposite is None else np.abs(opposite))
-        with np.errstate(over="ignore"):
-            values: Floats = chosen + self.cost + (self.drift * magnitude + self.rounding)
+        values: Floats = chosen + self.cost + (self.drift * magnitude + self.rounding)
         return values
 
 
 def link(layer: Layer, anchors: Points, queries: Points, choice: Choice) -> Links:
     """Price `choice` for `queries` of `layer`'s Q, each by the cheapest condition that applies."""
-    _require_well_formed(choice, len(queries), len(anchors))
+    count = len(queries)
+    _require_well_formed(choice, count, len(anchors))
     width = 0 if choice.blend is None else choice.blend.anchors.shape[1]
-    cost, size = np.full(len(queries), np.inf), np.zeros(len(queries))
-    drift = np.zeros(len(queries) if width else 1)
     dims = max([anchors.dims] + [each.rule.dims(anchors) for each in layer.conditions if isinstance(each.rule, Cost)])
     step = _CHUNK_NUMBERS // dims + 1
-    for first in range(0, len(queries), step):
-        rows = slice(first, first + step)
-        z, part = queries[rows], choice.take(rows)
-        for condition in layer.conditions:
-            if isinstance(condition.rule, Cost):
-                price = _pair_price(condition, condition.rule, anchors, z, part)
-            elif isinstance(condition.rule, Curvature) and part.blend:
-                price = _blend_price(condition, layer, anchors, z, part)
-            else:
-                continue
-            here = condition.offset(z)
-            total = price.cost + here
-            cheaper = total < cost[rows]
-            np.copyto(cost[rows], total, where=cheaper)
-            np.copyto(size[rows], price.size + np.abs(here), where=cheaper)
-            if width:
-                np.copyto(drift[rows], price.drift, where=cheaper)
+    if count <= step:
+        cost, size, drift = _cheapest(layer, anchors, queries, choice)
+    else:
+        chunks = (slice(first, first + step) for first in range(0, count, step))
+        costs, sizes, drifts = zip(
+            *(_cheapest(layer, anchors, queries[k], choice.take(k)) for k in chunks), strict=True
+        )
+        cost, size, drift = np.concatenate(costs), np.concatenate(sizes), np.concatenate(drifts) if width else 0.0
     capped = choice.anchors == CAP
     cost[capped], size[capped] = layer.high, 0.0
     return Links(choice, cost, size * (EPSILON * (dims + 12 + 6 * width)), drift + EPSILON * (2 + 6 * width))
 
 
 class _Price(NamedTuple):
-    """A cost less the chosen anchors' offset, the magnitude of its terms, and the part of q to add."""
+    """A cost, the magnitude of its terms, and the part of q to add."""
 
     cost: Floats
     size: Floats
     drift: Floats | float = 0.0
 
 
+def _cheapest(layer: Layer, anchors: Points, queries: Points, choice: Choice) -> _Price:
+    cost, size = np.full(len(queries), np.inf), np.zeros(len(queries))
+    drift = np.zeros(len(queries)) if choice.blend else 0.0
+    for condition in layer.conditions if len(queries) else ():
+        if isinstance(condition.rule, Cost):
+            price = _pair_price(condition, condition.rule, anchors, queries, choice)
+        elif isinstance(condition.rule, Curvature) and choice.blend:
+            price = _blend_price(condition, layer, anchors, queries, choice)
+        else:
+            continue
+        if condition.baselines:
+            here = condition.offset(queries)
+            price = _Price(price.cost + here, price.size + np.abs(here), price.drift)
+        cheaper = price.cost < cost
+        np.putmask(cost, cheaper, price.cost)
+        np.putmask(size, cheaper, price.size)
+        if choice.blend:
+            drift = np.where(cheaper, price.drift, drift)
+    return _Price(cost, size, drift)
+
+
 def _pair_price(condition: Condition, rule: Cost, anchors: Points, queries: Points, choice: Choice) -> _Price:
-    chosen = anchors[np.maximum(choice.anchors, 0)]
-    cost, there = rule.paired(queries, chosen), condition.offset(chosen)
+    """The price less the chosen anchors' offset. At the cap it is that of the last row, and is not used."""
+    chosen = anchors[choice.anchors]
+    cost = rule.paired(queries, chosen)
     if choice.blend:
         cost = np.where(np.einsum("kw->k", np.abs(choice.blend.weights[:, 1:])) == 0, cost, np.inf)
+    if not condition.baselines:
+        return _Price(cost, np.abs(cost))
+    there = condition.offset(chosen)
     return _Price(cost - there, np.abs(cost) + np.abs(there))
 
 

@@ -4,7 +4,7 @@ A class is a list of conditions. Each says that Q, less an optional baseline, ob
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -47,10 +47,12 @@ class Condition:
 
     def offset(self, points: Points) -> Floats | float:
         """The offset at each point, (m,), or 0.0 without a baseline."""
-        return self.sign * sum((points.column(baseline.function) for baseline in self.baselines), 0.0)
+        if not self.baselines:
+            return 0.0
+        return self.sign * sum(points.column(baseline.function) for baseline in self.baselines)
 
     def mirrored(self) -> "Condition":
-        return replace(self, rule=self.rule.mirrored(), sign=-self.sign if self.baselines else 1.0)
+        return Condition(self.rule.mirrored(), self.baselines, -self.sign if self.baselines else 1.0)
 
     def variation(self, points: Points, displacement: Displacement) -> Floats:
         """A bound on |E Q(x + e) − Q(x)| at each point, (m,) or (1,)."""

@@ -72,7 +72,7 @@ class MetricCost(Cost):
         return self.of_lengths(self.metric.paired_lengths(queries, anchors, self.directions), queries)
 
     def mirrored(self) -> "MetricCost":
-        return replace(self, directions=self.directions.mirrored())
+        return replace(self, directions=self.directions.mirrored()) if self.directions else self
 
     @property
     def obeys_triangle(self) -> bool:
@@ -121,14 +121,10 @@ class MetricCost(Cost):
         return np.where(inside, times(cost, factor), np.inf)
 
 
+@np.errstate(over="ignore")
 def _weigh(lengths: Lengths, slopes: tuple[float, float]) -> Floats:
-    with np.errstate(over="ignore"):
-        return total(
-            tuple(
-                length * slope if 0 < slope < math.inf else times(length, slope)
-                for length, slope in zip(lengths, slopes, strict=False)
-            )
-        )
+    pairs = zip(lengths, slopes, strict=False)
+    return total(tuple(length * slope if 0 < slope < math.inf else times(length, slope) for length, slope in pairs))
 
 
 @dataclass(frozen=True)

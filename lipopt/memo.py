@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 _Value = TypeVar("_Value")
+_MISSING: Any = object()
 
 
 class Memo:
@@ -14,8 +15,9 @@ class Memo:
 
     def __call__(self, key: Hashable, build: Callable[[], _Value]) -> _Value:
         """`build()`, called once for each key."""
-        with self._lock:
-            if key not in self._values:
-                self._values[key] = build()
-            value: _Value = self._values[key]
+        value: _Value = self._values.get(key, _MISSING)
+        if value is _MISSING:
+            with self._lock:
+                if (value := self._values.get(key, _MISSING)) is _MISSING:
+                    value = self._values[key] = build()
         return value

@@ -158,8 +158,9 @@ class Problem:
     @property
     def start_weights(self) -> Floats:
         """The probability of each initial state, (k,)."""
-        weights = np.ones(len(self.initial_states)) if self.initial_weights is None else self.initial_weights
-        normalized: Floats = weights / weights.sum()
+        if self.initial_weights is None:
+            return np.full(len(self.initial_states), 1 / len(self.initial_states))
+        normalized: Floats = self.initial_weights / self.initial_weights.sum()
         return normalized
 
     @property
@@ -175,7 +176,9 @@ class Problem:
 
     def return_range(self, time: int = 0) -> tuple[float, float]:
         """The range that rewards alone allow for the return from step `time` on."""
-        ends = np.array(self.reward_range or (-math.inf, math.inf))
+        if self.reward_range is None:
+            return -math.inf, math.inf
+        ends = np.array(self.reward_range)
         weight = 1 / (1 - self.gamma) if self.steps is None else geometric_sum(self.gamma, self.steps - time)
         returns = times(ends, weight)
         if self.may_terminate:

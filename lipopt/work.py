@@ -34,9 +34,8 @@ class Work:
         self.workers = workers or available_cores()
         self._started = time.monotonic()
         self._deadline = self._started + (math.inf if time_limit is None else time_limit)
-        self._cancelled = threading.Event()
-        # One spare thread for the second side, which mostly waits for the chunks that it hands out.
-        self._pool = ThreadPoolExecutor(self.workers + 1, "lipopt")
+        self._cancelled = False
+        self._pool: ThreadPoolExecutor | None = None
         self._progress, self._bar_lock = progress, threading.Lock()
         self._bar: Any = None
         # What the two sides need not both compute.
@@ -48,8 +47,9 @@ class Work:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._cancelled.set()
-        self._pool.shutdown(cancel_futures=True)
+        self._cancelled = True
+        if self._pool is not None:
+            self._pool.shutdown(cancel_futures=True)
         if self._bar is not None:
             self._bar.close()
 
@@ -64,12 +64,16 @@ class Work:
 
     def expired(self) -> bool:
         """Whether the time limit has passed. Long loops call this often, and so also stop on Ctrl-C."""
-        if self._cancelled.is_set():
+        if self._cancelled:
             raise _CancelledError
         return time.monotonic() >= self._deadline
 
     def map(self, function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
         """Apply `function` to each item, on this thread and on as many others as are free."""
+        if min(self.workers, len(items)) <= 1:
+            return [function(item) for item in items]
+        # One spare thread for the second side, which mostly waits for the chunks that it hands out.
+        pool = self._pool = self._pool or ThreadPoolExecutor(self.workers + 1, "lipopt")
         results: dict[int, _Result] = {}
         unclaimed = iter(range(len(items)))
 
@@ -77,7 +81,7 @@ class Work:
             for index in unclaimed:
                 results[index] = function(items[index])
 
-        helpers = [self._pool.submit(drain) for _ in range(min(self.workers, len(items)) - 1)]
+        helpers = [pool.submit(drain) for _ in range(min(self.workers, len(items)) - 1)]
         drain()
         running = [helper for helper in helpers if not helper.cancel()]
         # A wait without a timeout cannot be interrupted on Windows.

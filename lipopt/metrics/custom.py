@@ -50,6 +50,10 @@ class FeatureMetric(_UserMetric, Norm):
         phi's Lipschitz constant in the Euclidean norm. Noise and continuous stochastic policies need it.
     """
 
+    @property
+    def unweighted(self) -> bool:
+        return True
+
     def coordinates(self, points: Points) -> Floats:
         return points.column(self._features)
 

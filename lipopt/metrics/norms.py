@@ -30,6 +30,11 @@ class Norm(Metric):
     An infinite weight marks a label: points that differ in it are infinitely far apart.
     """
 
+    @property
+    def unweighted(self) -> bool:
+        """Whether every scale is known to be 1."""
+        return False
+
     def coordinates(self, points: Points) -> Floats:
         """The vectors between which lengths are measured, (m, d)."""
         return points.joined
@@ -56,9 +61,8 @@ class Norm(Metric):
             return self._measure(z[:, None], x[None], anchors, directions)
         from scipy.spatial.distance import cdist
 
-        unweighted = (weights == 1).all()
         return tuple(
-            cdist(z[:, block], x[:, block], w=None if unweighted else weights[block] ** 2)
+            cdist(z[:, block], x[:, block], w=None if self.unweighted else weights[block] ** 2)
             for block in self.blocks(anchors)
         )
 
@@ -66,13 +70,12 @@ class Norm(Metric):
         return self._measure(self.coordinates(queries), self.coordinates(anchors), anchors, directions)
 
     def _measure(self, z: Floats, x: Floats, anchors: Points, directions: Directions) -> Lengths:
-        weights = self.scales(anchors)
         # Weights come after the difference, so that a large offset costs no digits.
         offsets = z - x
         if directions:
-            np.clip(offsets, *directions.limits(len(weights)), out=offsets)
-        if (weights != 1).any():
-            offsets = times(offsets, weights)
+            np.clip(offsets, *directions.limits(offsets.shape[-1]), out=offsets)
+        if not self.unweighted:
+            offsets = times(offsets, self.scales(anchors))
         return tuple(_norms(offsets[..., block]) for block in self.blocks(anchors))
 
     def displaced_lengths(self, points: Points, displacement: Displacement) -> Lengths:
@@ -83,11 +86,11 @@ def _has_tiny(coordinates: Floats) -> bool:
     return bool(((np.abs(coordinates) < _TINY_LENGTH) & (coordinates != 0)).any())
 
 
+@np.errstate(over="ignore", under="ignore")
 def _norms(offsets: Floats) -> Floats:
-    with np.errstate(over="ignore", under="ignore"):
-        norms: Floats = np.sqrt(np.einsum("...c,...c->...", offsets, offsets))
-    tiny = norms < _TINY_LENGTH
-    norms[tiny] = np.abs(offsets[tiny]).sum(axis=-1)
+    norms: Floats = np.sqrt(np.einsum("...c,...c->...", offsets, offsets))
+    if np.count_nonzero(tiny := norms < _TINY_LENGTH):
+        norms[tiny] = np.abs(offsets[tiny]).sum(axis=-1)
     return norms
 
 
@@ -112,15 +115,21 @@ class _Weighted(Norm):
     @classmethod
     def standardized(cls, data: Transitions) -> Self:
         """Weigh each coordinate by one over its standard deviation in `data`, or by 1 if it never varies."""
-        columns = cls._weighed(Points.of(data.states, data.actions))
+        points = Points.of(data.states, data.actions)
+        columns = points.joined[:, : cls._weighed(points)]
         return cls(1 / np.where(np.ptp(columns, axis=0) > 0, columns.std(axis=0), 1.0))
 
     @staticmethod
-    def _weighed(points: Points) -> Floats:
-        return points.joined
+    def _weighed(points: Points) -> int:
+        """The number of leading coordinates that take a weight."""
+        return points.dims
+
+    @property
+    def unweighted(self) -> bool:
+        return self.weights is None
 
     def scales(self, points: Points) -> Floats:
-        count = self._weighed(points[:0]).shape[1]
+        count = self._weighed(points)
         return np.ones(count) if self.weights is None else per_coordinate("weights", self.weights, count)
 
     def _identity(self) -> tuple[type, bytes | None]:
@@ -154,8 +163,12 @@ class PerAction(_Weighted):
     """‖s − s'‖ for the same action label, and infinite between labels. `weights` has shape (ds,)."""
 
     @staticmethod
-    def _weighed(points: Points) -> Floats:
-        return points.states
+    def _weighed(points: Points) -> int:
+        return points.state_dims
+
+    @property
+    def unweighted(self) -> bool:
+        return False
 
     def scales(self, points: Points) -> Floats:
         return np.append(super().scales(points), np.full(points.dims - points.state_dims, np.inf))

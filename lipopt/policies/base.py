@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices, as_constant, as_floats, assign, frozen, require_finite
+from lipopt.arrays import Floats, Indices, as_constant, as_floats, assign, constant, frozen, require_finite
 from lipopt.data import Transitions
 from lipopt.errors import InputError
 from lipopt.metrics import Metric
@@ -54,20 +55,19 @@ class Queries:
     ) -> "Queries":
         """Queries from actions (states, atoms, da), with the same weights (atoms,) at every state."""
         count, atoms, action_dims = actions.shape
-        points = Points.of(np.repeat(states, atoms, axis=0), actions.reshape(count * atoms, action_dims))
-        owners = np.repeat(np.arange(count), atoms)
-        # A broadcast takes no memory, which counts when every step of a long horizon has its own queries.
-        each = np.broadcast_to(weights, count) if atoms == 1 else np.tile(weights, count)
+        points = Points.of(states.repeat(atoms, axis=0), actions.reshape(count * atoms, action_dims))
+        owners = np.arange(count).repeat(atoms)
+        each = constant(weights[0], count) if atoms == 1 else np.tile(weights, count)
         return Queries(points, owners, each, count, displacement, share)
 
-    @property
+    @cached_property
     def single(self) -> bool:
         """Whether no owner has more than one query."""
-        return self.points.remember("single", lambda: bool((np.diff(self.owners) > 0).all()))
+        return not np.count_nonzero(self.owners[1:] == self.owners[:-1])
 
     def average(self, values: Floats) -> Floats:
         """Each owner's weighted mean of `values` (m,), and 0 for an owner without queries."""
-        if len(self) == self.count and self.single:
+        if len(self.owners) == self.count and self.single:
             return values
         return np.bincount(self.owners, self.weights * values, self.count).astype(np.float64, copy=False)
 
@@ -170,12 +170,15 @@ def call_repeatably(name: str, function: Callable[[Floats], Any], states: Floats
     answers = call(states)
     # Another batch in another order also catches a function that reseeds at every call, or that mixes its rows.
     count = min(max(len(states), 64), _REPEATED_STATES)
-    rows = np.linspace(len(states) - 1, len(states) // 8, count).round().astype(np.intp)
-    again = call(states[rows])
-    if again.shape != answers[rows].shape:
+    last = len(states) - 1
+    rows = last - np.arange(count) * (last - len(states) // 8) // (count - 1)
+    again, before = call(states.take(rows, axis=0)), answers.take(rows, axis=0)
+    if again.shape != before.shape:
         raise InputError(f"{name} gave {answers.shape[1]} columns in one call and {again.shape[1]} in the next.")
-    change = np.abs(again - answers[rows]).max(axis=1)
-    if 0 < change.max() <= _BATCH_ROUNDING * np.abs(answers).max():
+    if not np.count_nonzero(again != before):
+        return answers
+    change = np.abs(again - before).max(axis=1)
+    if change.max() <= _BATCH_ROUNDING * np.abs(answers).max():
         change = np.abs(call(states[rows]) - again).max(axis=1)
     if change.any():
         raise InputError(

@@ -8,7 +8,7 @@ from lipopt.curvature import STEEPEST, Curvature, extent
 from lipopt.metrics import Euclidean, Norm
 from lipopt.points import Points
 from lipopt.search.lanes import WIDTH, aligned
-from lipopt.search.layout import anchor_tree, query_packets
+from lipopt.search.layout import anchor_tree, partition_of
 from lipopt.search.planes import planes_under, spread_of
 from lipopt.search.simplex import NO_BASIS, Blends, Program, Tableau, blend_queries
 from lipopt.work import Work
@@ -86,7 +86,7 @@ class _Group:
         self._last: tuple[Blends, Floats] | None = None
         self._tree = tree = anchor_tree(metric, anchors)
         self._spread = anchors.remember(("spread", metric), lambda: spread_of(tree))
-        order = query_packets(metric, queries)[0]
+        order = partition_of(metric, queries).order
         self._positions = positions[order]
         self._queries = self._scaled(queries.joined.take(order, axis=0))
         self._bases = np.full((len(order), queries.dims + 1), NO_BASIS)

@@ -1,6 +1,5 @@
 """The upper envelope of a layer's conditions, by whichever search suits each."""
 
-import sys
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,9 +18,6 @@ from lipopt.work import Work
 if TYPE_CHECKING:
     from lipopt.search.blends import BlendSearch
 
-# Pairs, over all the searches expected, past which the compiled search wins: once it is loaded, and before.
-_WORTH_CALLING = 4_000_000
-_WORTH_LOADING = 100_000_000
 # Queries below which a cluster is not worth a round trip.
 _WORTH_SENDING = 2000
 _USUAL_ROUNDS = 20
@@ -48,8 +44,7 @@ class Envelope:
     """
 
     def __init__(self, anchors: Points, work: Work, pairs: float, repeated: bool = False) -> None:
-        self._anchors, self._work, self._repeated = anchors, work, repeated
-        self._compiled = pairs > (_WORTH_CALLING if "lipopt.search.tree" in sys.modules else _WORTH_LOADING)
+        self._anchors, self._work, self._pairs, self._repeated = anchors, work, pairs, repeated
         self._searches: dict[int, Search | RepeatedSearch] = {}
         self._blend_searches: list[BlendSearch] = []
 
@@ -137,4 +132,4 @@ class Envelope:
     def _search_for(self, cost: Cost, queries: Points) -> Search:
         if self._work.client is not None and len(queries) >= _WORTH_SENDING:
             return RemoteSearch(self._anchors, self._work)
-        return local_search(cost, self._anchors, queries, self._work, self._compiled)
+        return local_search(cost, self._anchors, queries, self._work, self._pairs)

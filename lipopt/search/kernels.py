@@ -1,8 +1,9 @@
 """The compiled search: a packet of nearby queries walks the anchors' tree together.
 
-At a node the lanes hold the packet's queries, and the node is skipped when its smallest q, plus the cost of
-reaching its box, beats no query's best so far. At a leaf the lanes hold its anchors, and meet each query that
-the leaf might serve. In high dimension few nodes are skipped, and the same walk is a tiled pass over all pairs.
+Each step fills the lanes with whichever is many. A group's members, or a leaf's anchors, meet the packet's box, which
+rules most of them out at once. The packet's queries then meet each member that is left, and skip it when its smallest
+q, plus the cost of reaching its box, beats no query's best so far. Last, a leaf's anchors meet each query that they
+might serve. In high dimension little is skipped, and the same walk is a tiled pass over all pairs.
 """
 
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from lipopt.search.lanes import (
     absolute,
     first_lane,
     if_less,
+    largest,
     load,
     maximum,
     minimum,
@@ -37,6 +39,8 @@ _EFFORT = 10_000_000
 
 # Rows of the packet's lanes. The queries' coordinates follow them.
 _BEST, _FACTOR, _RADIUS, _COSTS, _VALUES, PACKET_ROWS = range(6)
+# Columns of the packet's box.
+_LOW, _HIGH = range(2)
 
 _at = np.uintp
 
@@ -86,13 +90,27 @@ class Packets(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's memory: the packet's lanes, its queries' leading anchors (WIDTH, length), and a stack."""
+    """One thread's memory.
+
+    Attributes
+    ----------
+    lanes
+        The packet.
+    box : (d + 1, 2)
+        The range of each of its coordinates, and then its least factor and largest radius.
+    values, costs, places : (WIDTH, length or more)
+        Each query's leading anchors.
+    stack, bounds
+        The nodes still to be visited, and a lower bound on what each can offer.
+    """
 
     lanes: Floats
+    box: Floats
     values: Floats
     costs: Floats
     places: Indices
     stack: Indices
+    bounds: Floats
 
 
 @inlined
@@ -110,6 +128,18 @@ def _square_to_box(lanes: Floats, tree: Tree, node: int, first: int, stop: int, 
         z = load(lanes, _at(PACKET_ROWS) + c)
         nearest = minimum(maximum(z, tree.boxes[_at(node), c, 0]), tree.boxes[_at(node), c, 1])
         square = _add_square(square, z - nearest, form, c)
+    return square
+
+
+@inlined
+def _square_from_packet(box: Floats, lows: Floats, highs: Floats, row: int, first: int, stop: int, form: Form) -> Lanes:
+    """The squared length from the packet's box to each of the boxes that start at `row` of `lows` and `highs`."""
+    square = spread(0.0)
+    for c in range(_at(first), _at(stop)):
+        offset = maximum(
+            box[c, _LOW] - load(highs, _at(row) + c), minimum(box[c, _HIGH] - load(lows, _at(row) + c), 0.0)
+        )
+        square = _add_square(square, offset, form, c)
     return square
 
 
@@ -170,6 +200,16 @@ def _within(square: Lanes, v: Lanes, room: Lanes, form: Form) -> int:
 
 
 @inlined
+def _least_costs(lows: Floats, highs: Floats, index: int, scratch: Scratch, form: Form) -> Lanes:
+    """A lower bound on the cost from any query of the packet to each box of group or leaf number `index`."""
+    box, dims, v = scratch.box, lows.shape[1], spread(0.0)
+    u = sqrt(_square_from_packet(box, lows, highs, index * dims, 0, form.split, form))
+    if form.two_lengths is not None:
+        v = sqrt(_square_from_packet(box, lows, highs, index * dims, form.split, dims, form))
+    return _cost(u, v, box[_at(dims), _LOW], box[_at(dims), _HIGH], scratch.lanes, form)
+
+
+@inlined
 def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: Form) -> int:
     """The queries whose best an anchor in `node` might beat."""
     dims, v = len(tree.scales), spread(0.0)
@@ -190,10 +230,10 @@ def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: F
 
 
 @inlined
-def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch, form: Form) -> None:
-    """Let a leaf's anchors join one query's leading ones."""
+def _offer(tree: Tree, heights: Heights, leaf: int, query: int, length: int, scratch: Scratch, form: Form) -> None:
+    """Let a leaf's anchors join one query's `length` leading ones."""
     lanes, values, k = scratch.lanes, scratch.values, _at(query)
-    dims, last, v = len(tree.scales), _at(values.shape[1] - 1), spread(0.0)
+    dims, last, v = len(tree.scales), _at(length - 1), spread(0.0)
     square = _square_to_leaf(lanes, query, tree, leaf, 0, form.split, form)
     if form.two_lengths is not None:
         if form.general is None and form.split == dims - 1:
@@ -224,7 +264,26 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch
 
 
 @inlined
-def _take_up(tree: Tree, packets: Packets, first: int, count: int, scratch: Scratch) -> None:
+def _open_group(
+    tree: Tree, heights: Heights, group: int, worst: float, bottom: int, scratch: Scratch, form: Form
+) -> int:
+    """Stack the members whose bound is under `worst` from `bottom` up, the lowest on top, and return the new top."""
+    stack, bounds, top = scratch.stack, scratch.bounds, bottom
+    totals = _least_costs(tree.lows, tree.highs, group, scratch, form) + load(heights.members, group)
+    store(scratch.lanes, _VALUES, totals)
+    members = which_less(totals, worst)
+    while members:
+        lane, place = _at(first_lane(members)), top
+        bound, members, top = scratch.lanes[_VALUES, lane], members & (members - 1), top + 1
+        while place > bottom and bounds[_at(place - 1)] < bound:
+            stack[_at(place)], bounds[_at(place)] = stack[_at(place - 1)], bounds[_at(place - 1)]
+            place -= 1
+        stack[_at(place)], bounds[_at(place)] = tree.members[_at(group), lane], bound
+    return top
+
+
+@inlined
+def _take_up(tree: Tree, packets: Packets, first: int, count: int, length: int, scratch: Scratch) -> None:
     """Put a packet in the lanes. Those left over get a best that nothing beats."""
     lanes, local = scratch.lanes, len(packets.factor) > 0
     for lane in range(WIDTH):
@@ -234,8 +293,12 @@ def _take_up(tree: Tree, packets: Packets, first: int, count: int, scratch: Scra
         lanes[_RADIUS, lane] = packets.radius[k] if local else np.inf
         for c in range(len(tree.scales)):
             lanes[PACKET_ROWS + c, lane] = (packets.coordinates[k, c] - tree.origin[c]) * tree.scales[c]
-        for place in range(scratch.values.shape[1]):
+        for place in range(length):
             scratch.values[lane, place], scratch.places[lane, place] = packets.ceiling[k], -1
+    box, dims = scratch.box, len(tree.scales)
+    for c in range(dims):
+        box[c, _LOW], box[c, _HIGH] = smallest(load(lanes, PACKET_ROWS + c)), largest(load(lanes, PACKET_ROWS + c))
+    box[dims, _LOW], box[dims, _HIGH] = smallest(load(lanes, _FACTOR)), largest(load(lanes, _RADIUS))
 
 
 @inlined
@@ -262,36 +325,40 @@ def search_packets(
     most_leaves: int,
 ) -> int:
     """Search from `packet` towards `stop`, in at most `most_leaves` leaves each, and return the next packet."""
-    lanes, stack, hints = scratch.lanes, scratch.stack, packets.hints
-    effort = 0
+    lanes, stack, bounds, hints = scratch.lanes, scratch.stack, scratch.bounds, packets.hints
+    effort, length = 0, found.costs.shape[1]
     while packet < stop and effort < _EFFORT:
         first = packets.edges[packet]
         count = packets.edges[packet + 1] - first
-        _take_up(tree, packets, first, count, scratch)
+        _take_up(tree, packets, first, count, length, scratch)
         for query in range(count):
             if hints[first + query] >= 0:
-                _offer(tree, heights, hints[first + query], query, scratch, form)
+                _offer(tree, heights, hints[first + query], query, length, scratch, form)
 
-        stack[0], pending, leaves = 0, 1, 0
+        stack[0], bounds[0], pending, leaves, worst = 0, -np.inf, 1, 0, largest(load(lanes, _BEST))
         while pending and leaves < most_leaves:
             pending -= 1
             node = stack[_at(pending)]
+            if bounds[_at(pending)] >= worst:
+                continue
             queries = _might_serve(tree, heights, node, lanes, form)
             if not queries:
                 continue
             left = tree.child[_at(node)]
             if left > 0:
-                axis = _at(tree.axis[_at(node)])
-                beyond = lanes[_at(PACKET_ROWS) + axis, _at(first_lane(queries))] > tree.boxes[_at(left), axis, 1]
-                stack[_at(pending)], stack[_at(pending + 1)] = left + 1 - beyond, left + beyond
-                pending += 2
+                pending = _open_group(tree, heights, tree.headed[_at(node)], worst, pending, scratch, form)
                 continue
             leaves += 1
+            rest = queries & (queries - 1)
+            if rest & (rest - 1):
+                totals = _least_costs(tree.points, tree.points, -1 - left, scratch, form) + load(heights.q, -1 - left)
+                queries &= which_less(smallest(totals), load(lanes, _BEST))
             while queries:
                 query = first_lane(queries)
                 queries &= queries - 1
                 if hints[_at(first + query)] != -1 - left:
-                    _offer(tree, heights, -1 - left, query, scratch, form)
+                    _offer(tree, heights, -1 - left, query, length, scratch, form)
+            worst = largest(load(lanes, _BEST))
 
         _put_down(tree, packets, first, count, found, scratch)
         effort += (leaves + 1) * WIDTH * len(tree.scales)

@@ -7,6 +7,7 @@ this module states the vector operations in LLVM's terms, and LLVM fits them to 
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,11 +74,11 @@ def _which_less(builder: Any, a: Any, b: Any) -> Any:
     return builder.zext(builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(WIDTH)), ir.IntType(64))
 
 
-def _smallest(builder: Any, a: Any) -> Any:
+def _extreme(order: str, builder: Any, a: Any) -> Any:
     while (half := a.type.count // 2) > 0:
         picks = (ir.VectorType(_INT32, half)(list(range(first, first + half))) for first in (0, half))
         left, right = (builder.shuffle_vector(a, a, pick) for pick in picks)
-        a = _if_less(builder, left, right, left, right)
+        a = builder.select(builder.fcmp_ordered(order, left, right), left, right)
     return builder.extract_element(a, _INT32(0))
 
 
@@ -90,7 +91,8 @@ maximum = _operation(lambda builder, a, b: _if_less(builder, b, a, a, b), 2)
 if_less = _operation(_if_less, 4)
 which_less = _operation(_which_less, 2, types.int64)
 """The lanes in which the first argument is less than the second, as the bits of an integer."""
-smallest = _operation(_smallest, 1, types.float64)
+smallest = _operation(partial(_extreme, "<"), 1, types.float64)
+largest = _operation(partial(_extreme, ">"), 1, types.float64)
 
 
 def _overload(symbols: tuple[Any, ...], instruction: str) -> None:

@@ -9,7 +9,7 @@ from lipopt.compiled import kernel
 from lipopt.metrics import Norm
 from lipopt.points import Points
 from lipopt.search.lanes import WIDTH, aligned, load, smallest
-from lipopt.search.partition import partition
+from lipopt.search.partition import Partition, partition
 
 LABEL_SCALE = 1e200
 """Stands for an infinite weight: the square of any difference in a label overflows."""
@@ -17,6 +17,8 @@ LABEL_SCALE = 1e200
 
 class Tree(NamedTuple):
     """A k-d tree of the anchors, in coordinates (x − origin) · scales, with `WIDTH` anchors to a leaf.
+
+    Several levels at a time form a *group*: up to `WIDTH` nodes that together hold the anchors of one node, their head.
 
     Attributes
     ----------
@@ -28,8 +30,12 @@ class Tree(NamedTuple):
     points : (leaves, d, WIDTH)
     rows : (leaves, WIDTH)
         The row in each lane. A short leaf repeats its last, at an infinite height.
-    spare : (lanes,)
-        Those repeats, counted through all the leaves.
+    headed : (nodes,)
+        The group that a node heads, if any. The root heads group 0.
+    members : (groups, WIDTH)
+        Each group's nodes, and then −1.
+    lows, highs : (groups, d, WIDTH)
+        Their boxes.
     depth
         The most nodes on a path from the root.
     """
@@ -39,17 +45,21 @@ class Tree(NamedTuple):
     boxes: Floats
     points: Floats
     rows: Indices
-    spare: Indices
+    headed: Indices
+    members: Indices
+    lows: Floats
+    highs: Floats
     origin: Floats
     scales: Floats
     depth: int
 
 
 class Heights(NamedTuple):
-    """q in the tree's lanes (leaves, WIDTH), and its smallest value in each node."""
+    """q in the tree's lanes (leaves, WIDTH), and its smallest value in each node and in each member (groups, WIDTH)."""
 
     q: Floats
     least: Floats
+    members: Floats
 
 
 def kernel_coordinates(metric: Norm, points: Points) -> Floats:
@@ -61,60 +71,87 @@ def _scales(metric: Norm, points: Points) -> Floats:
     return np.minimum(metric.scales(points), LABEL_SCALE)
 
 
-def anchor_tree(metric: Norm, anchors: Points) -> Tree:
-    """The anchors' tree, built once for each metric."""
-    return anchors.remember(
-        ("tree", metric), lambda: _grow(kernel_coordinates(metric, anchors), _scales(metric, anchors))
+def partition_of(metric: Norm, points: Points) -> Partition:
+    """The points in sets of up to `WIDTH` neighbours, which are leaves for anchors and packets for queries."""
+    return points.remember(
+        ("partition", metric), lambda: partition(kernel_coordinates(metric, points), _scales(metric, points), WIDTH)
     )
 
 
-def _grow(coordinates: Floats, scales: Floats) -> Tree:
-    nodes = partition(coordinates, scales, WIDTH)
-    leaves = np.flatnonzero(nodes.child == 0)
-    child = nodes.child.copy()
-    child[leaves] = -1 - np.arange(len(leaves))
-    places, last = nodes.first[leaves, None] + np.arange(WIDTH), nodes.stop[leaves, None] - 1
-    rows, spare = nodes.order.take(np.minimum(places, last)), np.flatnonzero(places > last)
+def anchor_tree(metric: Norm, anchors: Points) -> Tree:
+    """The anchors' tree, built once for each metric."""
+    return anchors.remember(("tree", metric), lambda: _grow(metric, anchors))
+
+
+def _grow(metric: Norm, anchors: Points) -> Tree:
+    nodes, coordinates, scales = (
+        partition_of(metric, anchors),
+        kernel_coordinates(metric, anchors),
+        _scales(metric, anchors),
+    )
+    count, leaves, dims = len(nodes.child), len(nodes.edges) - 1, len(scales)
+    headed, slots = np.zeros(count, np.intp), np.zeros((3, count), np.intp)
+    groups, depth = _form_groups(nodes.child, headed, *slots)
     # Scaling about an origin near the data keeps the digits of a large offset.
     sample = coordinates[:: len(coordinates) // 64 + 1]
-    origin = np.clip(0.0, sample.min(axis=0), sample.max(axis=0))
-    boxes, points = np.empty((len(child), len(scales), 2)), aligned(len(leaves), len(scales))
-    tree = Tree(child, nodes.axis, boxes, points, rows, spare, origin, scales, len(tree_levels(child)))
-    _fit_boxes(tree, coordinates)
+    origin = np.minimum(np.maximum(0.0, sample.min(axis=0)), sample.max(axis=0))
+    lanes, members = aligned(leaves + 2 * groups, dims), np.full((groups, WIDTH), -1, np.intp)
+    points, lows, highs = lanes[:leaves], lanes[leaves:-groups], lanes[-groups:]
+    boxes, rows = np.empty((count, dims, 2)), np.empty((leaves, WIDTH), np.intp)
+    tree = Tree(nodes.child, nodes.axis, boxes, points, rows, headed, members, lows, highs, origin, scales, depth)
+    _fit_boxes(tree, coordinates, nodes.order, nodes.edges, slots[0])
     return tree
 
 
-def tree_levels(child: Indices) -> list[Indices]:
-    """The nodes at each depth, from the root down."""
-    levels = [np.zeros(1, np.intp)]
-    while (left := child[levels[-1]][child[levels[-1]] > 0]).size:
-        levels.append(np.append(left, left + 1))
-    return levels
-
-
-def query_packets(metric: Norm, queries: Points) -> tuple[Indices, Indices]:
-    """Groups of up to `WIDTH` nearby queries: packet p is `order[edges[p]:edges[p + 1]]`."""
-
-    def build() -> tuple[Indices, Indices]:
-        nodes = partition(kernel_coordinates(metric, queries), _scales(metric, queries), WIDTH)
-        return nodes.order, np.append(np.sort(nodes.first[nodes.child == 0]), len(queries))
-
-    return queries.remember(("packets", metric), build)
-
-
-def heights_of(tree: Tree, q: Floats) -> Heights:
+def heights_of(tree: Tree, q: Floats, out: Heights | None = None) -> Heights:
     """q (n,), laid out on the tree."""
-    heights = Heights(q.take(tree.rows, out=aligned(len(tree.rows)), mode="clip"), np.empty(len(tree.child)))
-    heights.q.ravel()[tree.spare] = np.inf
-    _fit_least(tree.child, heights)
-    return heights
+    if out is None:
+        leaves = len(tree.rows)
+        lanes = aligned(leaves + len(tree.members))
+        out = Heights(lanes[:leaves], np.empty(len(tree.child)), lanes[leaves:])
+    q.take(tree.rows, out=out.q, mode="clip")
+    _fit_least(tree.child, tree.rows, tree.members, *out)
+    return out
 
 
 @kernel
-def _fit_boxes(tree: Tree, coordinates: Floats) -> None:
+def _form_groups(
+    child: Indices, headed: Indices, slot: Indices, open_members: Indices, levels: Indices
+) -> tuple[int, int]:
+    """Fill `headed`, put each member's group · WIDTH + lane in `slot` or else −1, and count the groups and levels.
+
+    Groups close from the leaves up, so that the lowest, of which there are most, are the fullest.
+    """
+    groups = 1
+    for node in range(len(child) - 1, -1, -1):
+        left = child[node]
+        if left < 0:
+            open_members[node] = levels[node] = 1
+            continue
+        if open_members[left] + open_members[left + 1] > WIDTH:
+            for side in range(left, left + 2):
+                if open_members[side] > 1:
+                    headed[side], open_members[side] = groups, 1
+                    groups += 1
+        open_members[node] = open_members[left] + open_members[left + 1]
+        levels[node] = 1 + max(levels[left], levels[left + 1])
+    for node in range(len(child)):
+        left = child[node]
+        if left > 0:
+            slot[left] = headed[node] * WIDTH if headed[node] else slot[node]
+            slot[left + 1] = slot[left] + open_members[left]
+            if not headed[node]:
+                slot[node] = -1
+    return groups, int(levels[0])
+
+
+@kernel
+def _fit_boxes(tree: Tree, coordinates: Floats, order: Indices, edges: Indices, slot: Indices) -> None:
     boxes = tree.boxes
     for node in range(len(tree.child) - 1, -1, -1):
-        left = tree.child[node]
+        left, leaf = tree.child[node], -1 - tree.child[node]
+        for lane in range(WIDTH if left < 0 else 0):
+            tree.rows[leaf, lane] = order[min(edges[leaf] + lane, edges[leaf + 1] - 1)]
         for c in range(len(tree.scales)):
             if left > 0:
                 lower = min(boxes[left, c, 0], boxes[left + 1, c, 0])
@@ -122,15 +159,31 @@ def _fit_boxes(tree: Tree, coordinates: Floats) -> None:
             else:
                 lower, upper = np.inf, -np.inf
                 for lane in range(WIDTH):
-                    x = (coordinates[tree.rows[-1 - left, lane], c] - tree.origin[c]) * tree.scales[c]
-                    tree.points[-1 - left, c, lane] = x
+                    x = (coordinates[tree.rows[leaf, lane], c] - tree.origin[c]) * tree.scales[c]
+                    tree.points[leaf, c, lane] = x
                     lower, upper = min(lower, x), max(upper, x)
             boxes[node, c, 0], boxes[node, c, 1] = lower, upper
+        if slot[node] >= 0:
+            tree.members[slot[node] // WIDTH, slot[node] % WIDTH] = node
+    for group in range(len(tree.members)):
+        for lane in range(WIDTH):
+            for c in range(len(tree.scales)):
+                node = tree.members[group, lane]
+                tree.lows[group, c, lane], tree.highs[group, c, lane] = boxes[node, c, 0], boxes[node, c, 1]
 
 
 @kernel
-def _fit_least(child: Indices, heights: Heights) -> None:
-    least = heights.least
+def _fit_least(child: Indices, rows: Indices, members: Indices, q: Floats, least: Floats, of_members: Floats) -> None:
     for node in range(len(child) - 1, -1, -1):
-        left = child[node]
-        least[node] = min(least[left], least[left + 1]) if left > 0 else smallest(load(heights.q, -1 - left))
+        left, leaf = child[node], -1 - child[node]
+        if left > 0:
+            least[node] = min(least[left], least[left + 1])
+            continue
+        lane = WIDTH - 1
+        while lane and rows[leaf, lane] == rows[leaf, lane - 1]:
+            q[leaf, lane] = np.inf
+            lane -= 1
+        least[node] = smallest(load(q, leaf))
+    for group in range(len(members)):
+        for lane in range(WIDTH):
+            of_members[group, lane] = least[members[group, lane]] if members[group, lane] >= 0 else np.inf

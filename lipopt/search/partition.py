@@ -11,15 +11,14 @@ _SAMPLE = 48
 
 
 class Partition(NamedTuple):
-    """Node i holds the points `order[first[i]:stop[i]]`.
+    """A binary tree whose leaf number l holds the points `order[edges[l]:edges[l + 1]]`.
 
     Node 0 is the root. A node's children are `child[i]` and the next, split along `axis[i]`.
-    A leaf has `child[i]` = 0.
+    A leaf has `child[i]` = −1 − l.
     """
 
     order: Indices
-    first: Indices
-    stop: Indices
+    edges: Indices
     child: Indices
     axis: Indices
 
@@ -27,9 +26,9 @@ class Partition(NamedTuple):
 def partition(coordinates: Floats, scales: Floats, leaf_size: int) -> Partition:
     """Split points (n, d) along their widest scaled coordinate until groups have at most `leaf_size`."""
     count = len(coordinates)
-    nodes = Partition(np.arange(count), *np.zeros((4, 4 * (count // leaf_size) + 3), np.intp))
-    used = _split_all(coordinates, scales, leaf_size, nodes, np.empty(count), np.empty(len(nodes.first), np.intp))
-    return Partition(nodes.order, *(column[:used].copy() for column in nodes[1:]))
+    order, columns = np.arange(count), np.zeros((5, 4 * (count // leaf_size) + 3), np.intp)
+    leaves = _split_all(coordinates, scales, leaf_size, order, np.empty(count), columns)
+    return Partition(order, columns[0, : leaves + 1].copy(), *columns[1:3, : 2 * leaves - 1].copy())
 
 
 @inlined
@@ -94,23 +93,25 @@ def _cut(keys: Floats, order: Indices, first: int, stop: int, leaf_size: int) ->
 
 @kernel
 def _split_all(
-    coordinates: Floats, scales: Floats, leaf_size: int, nodes: Partition, keys: Floats, stack: Indices
+    coordinates: Floats, scales: Floats, leaf_size: int, order: Indices, keys: Floats, columns: Indices
 ) -> int:
-    order = nodes.order
-    nodes.stop[0], stack[0] = len(order), 0
+    """Split from left to right, so that each node starts where the last leaf ended, and count the leaves."""
+    edges, child, axis, stops, stack = columns[0], columns[1], columns[2], columns[3], columns[4]
+    stops[0], leaves = len(order), 0
     used = pending = 1
     while pending:
         pending -= 1
         node = stack[pending]
-        first, stop = nodes.first[node], nodes.stop[node]
-        if stop - first > leaf_size:
-            c = _widest(coordinates, scales, order, first, stop)
-            for i in range(first, stop):
-                keys[i] = coordinates[order[i], c]
-            cut = _cut(keys, order, first, stop, leaf_size)
-            nodes.child[node], nodes.axis[node] = used, c
-            nodes.first[used], nodes.stop[used] = first, cut
-            nodes.first[used + 1], nodes.stop[used + 1] = cut, stop
-            stack[pending], stack[pending + 1] = used + 1, used
-            used, pending = used + 2, pending + 2
-    return used
+        first, stop = edges[leaves], stops[node]
+        if stop - first <= leaf_size:
+            leaves += 1
+            child[node], edges[leaves] = -leaves, stop
+            continue
+        c = _widest(coordinates, scales, order, first, stop)
+        for i in range(first, stop):
+            keys[i] = coordinates[order[i], c]
+        child[node], axis[node] = used, c
+        stops[used], stops[used + 1] = _cut(keys, order, first, stop, leaf_size), stop
+        stack[pending], stack[pending + 1] = used + 1, used
+        used, pending = used + 2, pending + 2
+    return leaves

@@ -11,7 +11,7 @@ import numpy as np
 from lipopt.arrays import Floats, Indices
 from lipopt.compiled import inlined, kernel
 from lipopt.search.lanes import WIDTH, Lanes, load, smallest, spread
-from lipopt.search.layout import Tree, heights_of, tree_levels
+from lipopt.search.layout import Tree, heights_of
 
 _at = np.uintp
 
@@ -39,10 +39,11 @@ def spread_of(tree: Tree) -> Spread:
     nodes, dims = len(tree.child), len(tree.scales)
     count, centre, scatter = np.empty(nodes), np.empty((nodes, dims)), np.empty((nodes, dims, dims))
     parent, leaves = np.full(nodes, -1), np.flatnonzero(tree.child < 0)
+    leaves = leaves[np.argsort(-tree.child[leaves])]
     count[leaves], centre[leaves] = WIDTH, tree.points.mean(axis=2)
     offsets = tree.points - centre[leaves, :, None]
     scatter[leaves] = offsets @ offsets.transpose(0, 2, 1)
-    for level in reversed(tree_levels(tree.child)):
+    for level in reversed(_levels(tree.child)):
         inner = level[tree.child[level] > 0]
         left, right = tree.child[inner], tree.child[inner] + 1
         parent[left] = parent[right] = inner
@@ -53,6 +54,14 @@ def spread_of(tree: Tree) -> Spread:
         scatter[inner] = scatter[left] + scatter[right] + between
     ridge = 1e-6 * np.trace(scatter, axis1=1, axis2=2) + 1e-200
     return Spread(parent, count, centre, np.linalg.inv(scatter + ridge[:, None, None] * np.eye(dims)))
+
+
+def _levels(child: Indices) -> list[Indices]:
+    """The nodes at each depth, from the root down."""
+    levels = [np.zeros(1, np.intp)]
+    while (left := child[levels[-1]][child[levels[-1]] > 0]).size:
+        levels.append(np.append(left, left + 1))
+    return levels
 
 
 def planes_under(tree: Tree, shape: Spread, q: Floats) -> Planes:

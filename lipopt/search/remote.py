@@ -73,9 +73,9 @@ def _shard(client: Any, cost: Cost, queries: Points) -> list[tuple[Indices, Sent
     """The queries in pieces, each compact in space where the search gains by that."""
     order = np.arange(len(queries))
     if (metric := compiled_metric(cost)) is not None:
-        from lipopt.search.layout import query_packets
+        from lipopt.search.layout import partition_of
 
-        order = query_packets(metric, queries)[0]
+        order = partition_of(metric, queries).order
     pieces = np.array_split(order, min(len(order), _SHARDS_PER_SLOT * slots(client)))
     return [(rows, Sent(client, queries[rows])) for rows in pieces]
 
@@ -84,5 +84,5 @@ def _find_in_shard(
     queries: Points, ceiling: Floats, anchors: Points, cost: Cost, q: Floats, length: int, time_limit: float | None
 ) -> tuple[Indices, Floats]:
     with Work(1, time_limit, progress=False) as work:
-        found = local_search(cost, anchors, queries, work, compiled=True).find(cost, queries, q, ceiling.copy(), length)
+        found = local_search(cost, anchors, queries, work, np.inf).find(cost, queries, q, ceiling.copy(), length)
     return found.anchors, found.costs

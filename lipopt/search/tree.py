@@ -1,5 +1,6 @@
 """The search over a k-d tree of the anchors, on all cores."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
@@ -10,14 +11,17 @@ from lipopt.metrics import Norm
 from lipopt.points import Points
 from lipopt.search.kernels import PACKET_ROWS, TABLE_SHIFT, Form, Packets, Scratch, search_packets
 from lipopt.search.lanes import WIDTH, aligned
-from lipopt.search.layout import anchor_tree, heights_of, kernel_coordinates, query_packets
+from lipopt.search.layout import Heights, anchor_tree, heights_of, kernel_coordinates, partition_of
 from lipopt.search.shortlist import Shortlist
 from lipopt.work import Work
 
 _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
 _WORTH_REBUILDING, _LARGE_TREE = 0.55, 30_000
+_WORTH_A_THREAD, _CHUNK_EFFORT = 3000, 2048
+_LONGEST, _FEW_QUERIES = 12, 600
 _TABLE_OCTAVES = range(-160, 64)
+_NONE = np.zeros(0)
 
 
 class TreeSearch:
@@ -28,51 +32,56 @@ class TreeSearch:
 
     def __init__(self, metric: Norm, anchors: Points, queries: Points, work: Work) -> None:
         self._metric, self._anchors, self._work = metric, anchors, work
-        builders: list[Callable[[], object]] = [
-            lambda: anchor_tree(metric, anchors),
-            lambda: query_packets(metric, queries),
-        ]
-        work.map(lambda build: build(), builders)
+        if len(queries) >= _WORTH_A_THREAD:
+            work.map(lambda points: partition_of(metric, points), (anchors, queries))
         self._tree = anchor_tree(metric, anchors)
-        self._order, self._edges = query_packets(metric, queries)
+        self._order, self._edges = partition_of(metric, queries)[:2]
         self._hints = np.full(len(queries), -1, np.intp)
+        self._chunks = work.chunks(len(self._edges) - 1, least=_CHUNK_EFFORT // len(self._tree.scales) ** 2)
         self._cost: MetricCost | None = None
+        self._heights: Heights | None = None
+        self._spare_scratch: list[Scratch] = []
 
     def shortlist_length(self, queries: Points) -> int:
-        # The slower a search is, the more a longer list saves.
-        return min(max(len(self._tree.scales), 4), 12)
+        # The slower a search is, or the more a round's fixed cost counts, the more a longer list saves.
+        return _LONGEST if len(queries) <= _FEW_QUERIES else min(max(len(self._tree.scales), 4), _LONGEST)
 
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
-        live = np.flatnonzero(q < np.inf) if length > 1 and self._tree.points.size >= _LARGE_TREE else None
-        if live is not None and 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
-            found = TreeSearch(self._metric, self._anchors[live], queries, self._work).find(
-                cost, queries, q[live], ceiling, length
-            )
-            return Shortlist(live.take(found.anchors), found.costs)
         tree, work = self._tree, self._work
-        if cost != self._cost:
+        if length > 1 and tree.points.size >= _LARGE_TREE:
+            live = np.flatnonzero(q < np.inf)
+            if 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
+                search = TreeSearch(self._metric, self._anchors[live], queries, work)
+                found = search.find(cost, queries, q[live], ceiling, length)
+                return Shortlist(live.take(found.anchors), found.costs)
+        if cost is not self._cost and cost != self._cost:
             self._cost, self._form = cost, _form_of(cost, self._metric, self._anchors)
-        heights, found = heights_of(tree, q), Shortlist.empty(len(queries), length)
-        coordinates = kernel_coordinates(self._metric, queries)
+        self._heights = heights = heights_of(tree, q, self._heights)
+        coordinates, found = kernel_coordinates(self._metric, queries), Shortlist.empty(len(queries), length)
         packets = Packets(coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
 
         def search(chunk: range) -> None:
-            shape = (WIDTH, length)
-            stack = np.empty(tree.depth + 1, np.intp)
-            lanes = aligned(PACKET_ROWS + len(tree.scales))
-            scratch = Scratch(lanes, np.empty(shape), np.empty(shape), np.empty(shape, np.intp), stack)
-            packet = chunk.start
+            packet, scratch = chunk.start, self._borrow_scratch()
             while packet < chunk.stop:
                 leaves = _HURRIED_LEAVES if work.expired() else len(tree.rows)
                 packet = search_packets(tree, heights, self._form, packets, found, scratch, packet, chunk.stop, leaves)
+            self._spare_scratch.append(scratch)
 
-        work.map(search, work.chunks(len(self._edges) - 1, least=2048 // len(tree.scales) ** 2))
+        work.map(search, self._chunks)
         return found
+
+    def _borrow_scratch(self) -> Scratch:
+        with contextlib.suppress(IndexError):
+            return self._spare_scratch.pop()
+        dims, shape, size = len(self._tree.scales), (WIDTH, _LONGEST), WIDTH * self._tree.depth
+        leaders = np.empty(shape), np.empty(shape), np.empty(shape, np.intp)
+        lanes, box = aligned(PACKET_ROWS + dims), np.empty((dims + 1, 2))
+        return Scratch(lanes, box, *leaders, np.empty(size, np.intp), np.empty(size))
 
 
 def _form_of(cost: MetricCost, metric: Norm, anchors: Points) -> Form:
     blocks, dims = metric.blocks(anchors), cost.dims(anchors)
-    table, first_knot = (np.zeros(0), 0) if cost.curve is None else _tabulate(cost.curve)
+    table, first_knot = (_NONE, 0) if cost.curve is None else _tabulate(cost.curve)
     limits = np.stack(cost.directions.limits(dims), axis=1) if cost.directions else np.zeros((0, 2))
     moderate = all(1e-100 < slope < 1e100 for slope in cost.slopes)
     plain = moderate and cost.curve is None and cost.locality is None and not cost.directions and cost.ceiling == np.inf
@@ -101,7 +110,7 @@ def _tabulate(curve: Callable[[Floats], Floats]) -> tuple[Floats, int]:
 def _locality(cost: MetricCost, queries: Points) -> tuple[Floats, Floats]:
     """Each query's factor, and a radius that the checker will agree with, as a strict limit."""
     if cost.locality is None:
-        return np.zeros(0), np.zeros(0)
+        return _NONE, _NONE
     factor = np.array(queries.column(cost.locality.factor))
     radius = np.nextafter(queries.column(cost.locality.radius) * (1 + RADIUS_ROUNDING / 2), np.inf)
     return factor, np.where(factor < np.inf, radius, 0.0)

@@ -1,5 +1,6 @@
 """What the solvers built on the envelope search share."""
 
+import itertools
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
@@ -77,6 +78,11 @@ class EnvelopeSolver(Solver):
     @abstractmethod
     def _iterate(self, system: BellmanSystem, earlier: Certificate | None, work: Work) -> SideResult:
         """Solve a discounted system."""
+
+
+def falling_to(bound: float, earlier: list[float]) -> tuple[float, ...]:
+    """The best bound after each iteration, from the estimates of the `earlier` ones and the proven last."""
+    return tuple(max(best, bound) for best in itertools.accumulate([*earlier, bound], min))
 
 
 def _extrapolated(system: BellmanSystem, own: SideResult, other: SideResult, work: Work) -> SideResult:

@@ -18,14 +18,14 @@ from lipopt.curvature import Curvature
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.evaluation import evaluate
-from lipopt.solvers.iterative import EnvelopeSolver
+from lipopt.solvers.iterative import EnvelopeSolver, falling_to
 from lipopt.solvers.settling import settle
 from lipopt.solvers.stranding import finite_choice
 from lipopt.work import Work
 
 # Policy iteration takes tens of rounds. Many more mean that rounding keeps it from settling.
 _MOST_ROUNDS = 500
-_MOST_NOISE = 1e-10
+_LEAST_NOISE, _MOST_NOISE = 64 * EPSILON, 1e-10
 # With several queries or anchors to a row, evaluation is iterative, and later rounds refine it anyway.
 _ROUND_ACCURACY, _FINAL_ACCURACY = 1e-6, 1e-9
 
@@ -60,50 +60,61 @@ class MinPlus(EnvelopeSolver):
             q, values, choice = _resumed(system, earlier.successors[0], q, values, choice)
         target, progress = system.backup(0, values), _Progress(system)
         history: list[float] = []
-        searches, unsettled = 0, 1
+        searches, unsettled, allowed = 0, 1, self._allowed(system, 0.0)
         while unsettled and len(history) < _MOST_ROUNDS and not (history and work.expired()):
             q, settled = _next_values(system, envelope, choice, q, target, work)
-            noise = progress.rounding_of(q)
+            progress.note(q)
             # Only an exact search proves convergence, but quick ones make most of the progress.
             for exact in (True,) if settled else (False, True):
-                bound = system.objective(at_starts(layer, system.starts.points, q, exact=exact)[0])
-                # A backup that moves no q by more than δ leaves each within δ/(1 − γ) of the optimum.
-                allowed = noise + self.tol / 2 * system.tolerance_scale(bound) * (1 - gamma)
                 values, choice = envelope(layer, queries.points, q, exact=exact)
                 target, searches = system.backup(0, values), searches + exact
                 change = _change(q, target)
-                unsettled = int(np.count_nonzero(np.abs(change) > allowed))
+                rise, unsettled = max(change.max(), 0.0), progress.unsettled(q, change, allowed)
                 # A shortlist can hold only stranded rows, and an infinite value would never come down again.
-                if unsettled and change.max() < np.inf:
+                if unsettled and rise < np.inf:
                     break
-            history.append(bound + max(change.max(), 0.0) / (1 - gamma))
+            start_values, starts = at_starts(layer, system.starts.points, q, exact=not unsettled)
+            bound = system.objective(start_values)
+            allowed = self._allowed(system, bound)
+            unsettled = unsettled or progress.unsettled(q, change, allowed)
+            history.append(bound + rise / (1 - gamma))
             work.advance(note=f"{unsettled:,} rows unsettled")
 
         converged = not unsettled and not work.expired()
         q = proven_values(system, choice, q)
-        starts = at_starts(layer, system.starts.points, q)[1]
+        if not converged:
+            starts = at_starts(layer, system.starts.points, q)[1]
         bound = start_bound(system, q, starts)
-        bounds = np.maximum(np.minimum.accumulate([*history[:-1], bound]), bound)
-        statistics = {"rounds": len(history), "searches": searches}
-        return SideResult(bound, converged, Certificate((q,), (choice,), starts), tuple(bounds), statistics=statistics)
+        certificate, statistics = Certificate((q,), (choice,), starts), {"rounds": len(history), "searches": searches}
+        return SideResult(bound, converged, certificate, falling_to(bound, history[:-1]), statistics=statistics)
+
+    def _allowed(self, system: BellmanSystem, bound: float) -> float:
+        """A backup that moves no q by more than δ leaves each within δ/(1 − γ) of the optimum."""
+        return self.tol / 2 * system.tolerance_scale(bound) * (1 - system.gamma)
 
 
 class _Progress:
     """The rounding of the search, below which no change can be asked for. It shows when a round lowers nothing."""
 
     def __init__(self, system: BellmanSystem) -> None:
-        self._offsets = max(np.abs(each.offset(system.anchors)).max() for each in system.layers[0].conditions)
-        self._lowest, self._noise = np.inf, 16 * EPSILON
+        self._system, self._lowest, self._noise = system, np.inf, 0.0
 
-    def rounding_of(self, q: Floats) -> Floats:
-        finite = np.where(q < np.inf, q, 0.0)
-        with np.errstate(over="ignore"):
-            total = finite.sum()
-        if total >= self._lowest:
-            self._noise = min(4 * self._noise, _MOST_NOISE)
+    @np.errstate(over="ignore", invalid="ignore")
+    def note(self, q: Floats) -> None:
+        total = q.sum(where=q < np.inf)
+        if not total < self._lowest:
+            self._noise = min(max(4 * self._noise, _LEAST_NOISE), _MOST_NOISE)
         self._lowest = min(self._lowest, total)
-        sizes = np.abs(finite) if self._noise < 1000 * EPSILON else np.abs(finite).max()
-        return np.asarray(self._noise * (sizes + self._offsets))
+
+    def unsettled(self, q: Floats, change: Floats, allowed: float) -> int:
+        """The number of rows whose `change` is more than `allowed` and rounding."""
+        rounding: Floats | float = 0.0
+        if self._noise:
+            anchors, conditions = self._system.anchors, self._system.layers[0].conditions
+            offsets = max(np.abs(each.offset(anchors)).max() for each in conditions)
+            sizes = np.where(q < np.inf, np.abs(q), 0.0)
+            rounding = self._noise * ((sizes if self._noise < 1000 * EPSILON else sizes.max()) + offsets)
+        return int(np.count_nonzero(np.abs(change) > allowed + rounding))
 
 
 def _resumed(
@@ -126,38 +137,46 @@ def _next_values(
     return _corrected(system, choice, q, target, _ROUND_ACCURACY), False
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _change(q: Floats, target: Floats) -> Floats:
     """target − q, and 0 where both are infinite."""
-    return np.subtract(target, q, out=np.zeros_like(q), where=target != q)
+    change = target - q
+    change[target == q] = 0.0
+    return change
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _corrected(system: BellmanSystem, choice: Choice, q: Floats, target: Floats, accuracy: float) -> Floats:
     """The value of `choice`, given one backup `target` of q under it.
 
     Solving for the correction to q, and not for q, makes each round mend the rounding of the last.
     """
-    finite = np.isfinite(q) & np.isfinite(target)
-    change = np.subtract(target, q, out=np.zeros_like(q), where=finite)
-    step = evaluate(change, system.gamma, system.layers[0].successors, choice, accuracy)
-    with np.errstate(over="ignore", invalid="ignore"):
-        corrected = np.where(finite, q + step, target)
-    return np.where(corrected > -np.inf, corrected, np.inf)
+    change = target - q
+    infinite = ~np.isfinite(change)
+    change[infinite] = 0.0
+    corrected = q + evaluate(change, system.gamma, system.layers[0].successors, choice, accuracy)
+    np.putmask(corrected, infinite, target)
+    corrected[~(corrected > -np.inf)] = np.inf
+    return corrected
 
 
+@np.errstate(over="ignore")
 def proven_values(system: BellmanSystem, choice: Choice, guess: Floats | None = None) -> Floats:
     """The value of `choice` at the checker's own costs, raised row by row to clear the checker's rounding.
 
     Where evaluation is exact it starts afresh, so that the answer depends on the choice and not on the way to it.
     """
-    links = link_successors(system, 0, choice)
-    exact = system.layers[0].successors.single and choice.blend is None
-    q = np.zeros(len(system.anchors)) if exact or guess is None else guess
-    for _ in range(4):
+    links, queries = link_successors(system, 0, choice), system.layers[0].successors
+    exact = queries.single and choice.blend is None
+    q = np.zeros(len(system.anchors)) if guess is None else guess
+    if exact:
+        q = evaluate(system.backup(0, links.cost), system.gamma, queries, choice)
+        q[~(q > -np.inf)] = np.inf
+    for _ in range(1 if exact else 4):
         values = links.values(q)
         margin = backup_margin(system, 0, values)
-        with np.errstate(over="ignore"):
-            target = system.backup(0, values) + 4 * margin
-        if (np.abs(_change(q, target)) <= 2 * margin).all() and np.isfinite(q[np.isinf(target)]).sum() == 0:
+        target = system.backup(0, values) + 4 * margin
+        if not exact and (np.abs(_change(q, target)) <= 2 * margin).all() and np.isinf(q[np.isinf(target)]).all():
             break
         q = _corrected(system, choice, q, target, _FINAL_ACCURACY)
     return widen(system, links, q)

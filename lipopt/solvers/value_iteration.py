@@ -12,7 +12,7 @@ from lipopt.choices import CAP, Choice
 from lipopt.costs import MetricCost
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers.base import SideResult
-from lipopt.solvers.iterative import EnvelopeSolver
+from lipopt.solvers.iterative import EnvelopeSolver, falling_to
 from lipopt.solvers.minplus import proven_values
 from lipopt.solvers.stranding import finite_choice
 from lipopt.work import Work
@@ -84,8 +84,8 @@ class ValueIteration(EnvelopeSolver):
             # Sweeps may have read a curve from a table, and widening for that error would cost the tolerance.
             q = proven_values(system, Choice(chosen), q)
         bound, certificate = certify(system, Certificate((q,), (Choice(chosen),), starts))
-        bounds = np.maximum(np.minimum.accumulate([*history[:-1], bound]), bound)
-        return SideResult(bound, converged, certificate, tuple(bounds), statistics={"sweeps": len(history) - 1})
+        statistics = {"sweeps": len(history) - 1}
+        return SideResult(bound, converged, certificate, falling_to(bound, history[:-1]), statistics=statistics)
 
 
 def _starting_point(system: BellmanSystem, envelope: Envelope, work: Work) -> tuple[Floats, Indices]:
