@@ -159,10 +159,10 @@ def atoms(_):
 
 def choice(_):
     """The automatic choice of search against the better of the two, forced, once the kernels are loaded."""
-    usual, worst = local._WORTH_CALLING, (0.0, 0.0, "")
+    usual, worst = local._worth_compiled, (0.0, 0.0, "")
     for make, dims, rows in itertools.product((discounted, finite_horizon), (2, 4, 23, 100), (50, 150, 400, 800, 1600)):
         problem, times = make(rows, dims), []
-        for local._WORTH_CALLING in (np.inf, 0, usual):
+        for local._worth_compiled in (lambda pairs: False, lambda pairs: True, usual):
             times.append(solve_seconds(problem))
         worst = max(worst, (times[2] / min(times[:2]), times[2], f"{make.__name__}, {rows} rows, {dims} dimensions"))
     report(f"the choice of search, worst of 40 cases ({worst[2]})", worst[1], worst[0], "× the better one", "1.5×")

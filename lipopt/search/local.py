@@ -9,11 +9,9 @@ from lipopt.search.dense import DenseSearch
 from lipopt.search.shortlist import Search
 from lipopt.work import Work
 
-# Pairs, over all the searches expected, past which the compiled search wins: once it is loaded, and before.
-_WORTH_CALLING = 0
-_WORTH_LOADING = 100_000_000
-# Many small jobs are worth loading it too, once NumPy has taken about as long as that would. Each counts at least this.
-_WORTH_LOADING_IN_ALL, _LEAST_JOB = 400_000_000, 1_000_000
+# Once loaded, the compiled search wins at any size. Loading it pays for one job of so many pairs, or for jobs that
+# add up to more, by when NumPy has taken about as long. A job's fixed cost counts as `_LEAST_JOB` pairs.
+_WORTH_LOADING, _WORTH_LOADING_IN_ALL, _LEAST_JOB = 100_000_000, 400_000_000, 1_000_000
 
 _pairs_in_numpy = 0.0
 
@@ -35,6 +33,6 @@ def local_search(cost: Cost, anchors: Points, queries: Points, work: Work, pairs
 def _worth_compiled(pairs: float) -> bool:
     global _pairs_in_numpy
     if "lipopt.search.tree" in sys.modules:
-        return pairs > _WORTH_CALLING
+        return True
     _pairs_in_numpy += max(pairs, _LEAST_JOB)
     return pairs > _WORTH_LOADING or _pairs_in_numpy > _WORTH_LOADING_IN_ALL

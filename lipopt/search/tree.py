@@ -17,7 +17,7 @@ from lipopt.work import Work
 
 _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
-_WORTH_REBUILDING, _LARGE_TREE = 0.55, 30_000
+_WORTH_REBUILDING, _LARGE_TREE = 0.4, 30_000
 _WORTH_A_THREAD, _CHUNK_EFFORT = 3000, 2048
 _LONGEST, _FEW_QUERIES = 12, 600
 _TABLE_OCTAVES = range(-160, 64)
@@ -48,7 +48,7 @@ class TreeSearch:
 
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         tree, work = self._tree, self._work
-        if length > 1 and tree.points.size >= _LARGE_TREE:
+        if tree.points.size >= _LARGE_TREE:
             live = np.flatnonzero(q < np.inf)
             if 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
                 search = TreeSearch(self._metric, self._anchors[live], queries, work)
