@@ -104,7 +104,14 @@ class _Job:
             rounding, earlier = slack_for_narrow(data, system, exact.lower, exact.upper), exact.sides
             if not rounding:
                 return exact
-        return replace(self._attempt(solver, with_more_slack(system, list(rounding)), earlier), rounding=rounding)
+        hurried = (
+            replace(solver, time_limit=self._remaining(solver)) if isinstance(solver, EnvelopeSolver | LP) else solver
+        )
+        slackened = self._attempt(hurried, with_more_slack(system, list(rounding)), earlier)
+        return replace(slackened, solver=solver, rounding=rounding)
+
+    def _remaining(self, solver: Solver) -> float | None:
+        return None if solver.time_limit is None else max(0.0, self.started + solver.time_limit - time.monotonic())
 
     def _attempt(self, solver: Solver, system: BellmanSystem, earlier: Sides | None) -> Bounds:
         sides = solver.solve_sides(system, earlier)
@@ -137,7 +144,7 @@ class _Job:
 
     def _test(self, solver: Solver, system: BellmanSystem, sides: Sides) -> bool:
         """Run the refutation test in the time that is left, and say whether it ran to its end."""
-        limit = None if solver.time_limit is None else max(0.0, self.started + solver.time_limit - time.monotonic())
+        limit = self._remaining(solver)
         lower, upper = (side.certificate for side in sides)
         if lower is None or upper is None:
             if system.equality:

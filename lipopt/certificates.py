@@ -60,7 +60,7 @@ class Certificate:
 
 def average_rounding(queries: Queries) -> float:
     """The relative rounding of an owner's weighted mean, and of the few operations that follow it."""
-    return EPSILON * (3 + (0 if queries.single else 2 * int(np.bincount(queries.owners).max())))
+    return EPSILON * (3 + (0 if queries.single else 2 * queries.most))
 
 
 @np.errstate(over="ignore")

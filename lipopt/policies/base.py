@@ -61,15 +61,23 @@ class Queries:
         return Queries(points, owners, each, count, displacement, share)
 
     @cached_property
+    def most(self) -> int:
+        """The most queries that one owner has."""
+        return int(np.bincount(self.owners, minlength=1).max())
+
+    @property
     def single(self) -> bool:
         """Whether no owner has more than one query."""
-        return not np.count_nonzero(self.owners[1:] == self.owners[:-1])
+        return self.most <= 1
 
     def average(self, values: Floats) -> Floats:
         """Each owner's weighted mean of `values` (m,), and 0 for an owner without queries."""
-        if len(self.owners) == self.count and self.single:
+        if not self.most or len(self.owners) < self.count * self.most:
+            return np.bincount(self.owners, self.weights * values, self.count).astype(np.float64, copy=False)
+        if self.most == 1:
             return values
-        return np.bincount(self.owners, self.weights * values, self.count).astype(np.float64, copy=False)
+        means: Floats = np.einsum("ka,ka->k", self.weights.reshape(-1, self.most), values.reshape(-1, self.most))
+        return means
 
     def __len__(self) -> int:
         return len(self.owners)

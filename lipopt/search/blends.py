@@ -1,9 +1,12 @@
 """The search for the best blend of anchors under a smooth condition."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from lipopt.arrays import EPSILON, Floats, Indices, times
+from lipopt.arrays import EPSILON, Floats, Indices
 from lipopt.choices import OWN_CENTRE, Blend
+from lipopt.compiled import kernel
 from lipopt.curvature import STEEPEST, Curvature, extent
 from lipopt.metrics import Euclidean, Norm
 from lipopt.points import Points
@@ -14,7 +17,7 @@ from lipopt.search.simplex import NO_BASIS, Blends, Program, Tableau, blend_quer
 from lipopt.work import Work
 
 # Fixed, because a chunk's queries help each other, and the answer must not depend on the number of workers.
-_CHUNK_QUERIES = 1024
+_CHUNK_QUERIES = 2048
 _CENTRES = 4
 
 
@@ -40,8 +43,8 @@ class BlendSearch:
 
     def lower(
         self, rule: Curvature, limit: float, q: Floats, opposite: Floats | None, values: Floats, blend: Blend
-    ) -> Indices:
-        """Lower `values` (m,) where a blend is less, write it into `blend`, and return those queries.
+    ) -> None:
+        """Lower `values` (m,) where a blend is less, and write it into `blend`.
 
         `limit` is the gradient's, and can be infinite. `opposite` (n,) bounds −Q, and allows negative weights.
         """
@@ -50,8 +53,8 @@ class BlendSearch:
         steepest = STEEPEST * (size + rule.constant * diameter**2) / diameter if limit == np.inf else limit
         negligible = EPSILON * (256 * size + 16 * min(steepest * diameter, STEEPEST * size))
         terms = (rule.constant, steepest or 1e-300, negligible, rounding / 2, limit < np.inf)
-        lowered = (group.lower(terms, q, opposite, values, blend) for group in self._groups)
-        return np.concatenate([np.zeros(0, np.intp), *lowered])
+        for group in self._groups:
+            group.lower(terms, q, opposite, values, blend)
 
 
 def _by_label(points: Points) -> dict[tuple[float, ...], tuple[Points, Indices]]:
@@ -66,6 +69,42 @@ def _by_label(points: Points) -> dict[tuple[float, ...], tuple[Points, Indices]]
         }
 
     return points.remember("by label", split)
+
+
+class _Outcome(NamedTuple):
+    found: Blends
+    q: Floats
+    ceiling: Floats
+
+
+@kernel
+def _keep_incumbents(found: Blends, q: Floats, last: _Outcome) -> None:
+    """Put the last search's blend back wherever it is better at `q`."""
+    anchors, weights = last.found.anchors, last.found.weights
+    for k in range(len(found.values)):
+        value = last.found.values[k]
+        if not value < last.ceiling[k]:
+            continue
+        for slot in range(weights.shape[1]):
+            if weights[k, slot] != 0:
+                value += weights[k, slot] * (q[anchors[k, slot]] - last.q[anchors[k, slot]])
+        if value < found.values[k]:
+            found.values[k] = value
+            for slot in range(weights.shape[1]):
+                found.anchors[k, slot], found.weights[k, slot] = anchors[k, slot], weights[k, slot]
+
+
+@kernel
+def _adopt(found: Blends, centres: Indices, rows: Indices, positions: Indices, values: Floats, blend: Blend) -> None:
+    """Write a group's blends into the whole, wherever they lower `values`."""
+    width = found.weights.shape[1]
+    for k, position in enumerate(positions):
+        if found.values[k] < values[position]:
+            values[position], blend.centres[position] = found.values[k], centres[k]
+            for slot in range(width):
+                blend.anchors[position, slot] = rows[found.anchors[k, slot]]
+            for slot in range(blend.weights.shape[1]):
+                blend.weights[position, slot] = found.weights[k, slot] if slot < width else 0.0
 
 
 class _Group:
@@ -83,7 +122,7 @@ class _Group:
     ) -> None:
         self._anchors, self._rows, self._work = anchors, rows, work
         self._metric, self._repeated = metric, repeated
-        self._last: tuple[Blends, Floats] | None = None
+        self._last: _Outcome | None = None
         self._tree = tree = anchor_tree(metric, anchors)
         self._spread = anchors.remember(("spread", metric), lambda: spread_of(tree))
         order = partition_of(metric, queries).order
@@ -98,47 +137,34 @@ class _Group:
         opposite: Floats | None,
         values: Floats,
         blend: Blend,
-    ) -> Indices:
-        tree, width = self._tree, self._bases.shape[1]
-        own = planes_under(tree, self._spread, q.take(self._rows))
+    ) -> None:
+        tree, q = self._tree, q.take(self._rows)
+        own = planes_under(tree, self._spread, q)
         other = own if opposite is None else planes_under(tree, self._spread, opposite.take(self._rows))
         program = Program(tree, own, other, opposite is not None, *terms)
-        lowered = []
         for rows in [None] if opposite is None else [None, *self._nearest_anchors()]:
-            centres = self._queries if rows is None else self._scaled(self._anchors.joined[rows])
             ceiling = values.take(self._positions)
-            found = self._search(program, centres, ceiling)
             if self._repeated and opposite is None:
-                self._keep_incumbents(found, q.take(self._rows), ceiling)
-            better = np.flatnonzero(found.values < ceiling)
-            lowered.append(positions := self._positions.take(better))
-            values[positions] = found.values.take(better)
-            blend.anchors[positions, :width] = self._rows.take(found.anchors.take(better, axis=0))
-            blend.weights[positions, :width], blend.weights[positions, width:] = found.weights.take(better, axis=0), 0.0
-            blend.centres[positions] = OWN_CENTRE if rows is None else self._rows[rows[better]]
-        return np.concatenate(lowered)
+                found = self._search_again(program, q, ceiling)
+            else:
+                centres = self._queries if rows is None else self._scaled(self._anchors.joined[rows])
+                found = self._search(program, centres, ceiling)
+            centred = np.full(len(ceiling), OWN_CENTRE) if rows is None else self._rows.take(rows)
+            _adopt(found, centred, self._rows, self._positions, values, blend)
 
-    def _keep_incumbents(self, found: Blends, q: Floats, ceiling: Floats) -> None:
-        """Put the last search's blend back wherever it is still better.
+    def _search_again(self, program: Program, q: Floats, ceiling: Floats) -> Blends:
+        """A search whose blends are no worse than the last one's.
 
         On flat or repeated points rounding can stop the simplex method short, and policy iteration would cycle.
         """
-
-        def weighted(blends: Blends) -> Floats:
-            sums: Floats = np.einsum("kw->k", times(blends.weights, q.take(blends.anchors)))
-            return sums
-
-        if self._last is not None:
-            last, costs = self._last
-            values = weighted(last) + costs
-            kept = np.flatnonzero(values < found.values)
-            found.values[kept], found.anchors[kept], found.weights[kept] = (
-                values[kept],
-                last.anchors[kept],
-                last.weights[kept],
-            )
-        with np.errstate(invalid="ignore"):
-            self._last = found, np.where(found.values < ceiling, found.values - weighted(found), np.inf)
+        last = self._last
+        if last is not None and np.array_equal(q, last.q) and (ceiling <= last.ceiling).all():
+            return last.found
+        found = self._search(program, self._queries, ceiling)
+        if last is not None:
+            _keep_incumbents(found, q, last)
+        self._last = _Outcome(found, q, ceiling)
+        return found
 
     def _nearest_anchors(self) -> Indices:
         """The anchors (few, m) nearest to each query, about one of which extrapolation is usually cheapest.

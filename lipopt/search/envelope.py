@@ -107,13 +107,10 @@ class Envelope:
         width = max(search.width for search in self._blend_searches)
         blend = Blend.of_single(chosen, width)
         for (condition, rule), search in zip(smooth, self._blend_searches, strict=True):
-            here, limit = condition.offset(queries), gradient_limit(condition, layer.conditions)
-            shifted = values - here
-            there = condition.offset(self._anchors)
-            lowered = search.lower(
-                rule, limit, q - there, None if opposite is None else opposite + there, shifted, blend
-            )
-            values[lowered] = (shifted + here)[lowered]
+            here, there = condition.offset(queries), condition.offset(self._anchors)
+            limit, shifted = gradient_limit(condition, layer.conditions), values - here
+            search.lower(rule, limit, q - there, None if opposite is None else opposite + there, shifted, blend)
+            np.copyto(values, shifted + here, where=shifted < values - here)
         return Choice(blend.anchors[:, 0].copy(), blend)
 
     def _lower(

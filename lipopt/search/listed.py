@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lipopt.arrays import EPSILON, Floats, Indices
+from lipopt.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.choices import CAP
 from lipopt.compiled import inlined, kernel
 
@@ -11,7 +11,7 @@ _LOWEST = -np.finfo(np.float64).max
 
 
 @inlined
-def _best_listed(anchors: Indices, costs: Floats, k: np.uintp, q: Floats, best: float) -> tuple[float, int]:
+def _best_listed(anchors: Indices, costs: Floats, k: int | np.uintp, q: Floats, best: float) -> tuple[float, int]:
     """The least of `best` and query k's listed q_j + cost, and its place in the list, or −1."""
     leader = -1
     for place in range(costs.shape[1]):
@@ -74,7 +74,26 @@ def admit(
 
 
 @kernel
-def mark_listed(anchors: Indices, queries: Indices, listed: np.ndarray) -> None:
+def rank_tile(tile: Floats, rows: Indices, q: Floats, totals: Floats, anchors: Indices, costs: Floats) -> None:
+    """Let the anchors `rows`, with their q and their `tile` of costs, into lists that are in order of `totals`."""
+    last = _at(totals.shape[1] - 1)
+    for k in range(_at(len(tile))):
+        for j in range(_at(len(rows))):
+            total, place = q[j] + tile[k, j], last
+            if total < totals[k, last]:
+                while place and total < totals[k, place - _at(1)]:
+                    above = place - _at(1)
+                    totals[k, place], anchors[k, place], costs[k, place] = (
+                        totals[k, above],
+                        anchors[k, above],
+                        costs[k, above],
+                    )
+                    place = above
+                totals[k, place], anchors[k, place], costs[k, place] = total, rows[j], tile[k, j]
+
+
+@kernel
+def mark_listed(anchors: Indices, queries: Indices, listed: Flags) -> None:
     """Set `listed` (n,) for the anchors in the lists of `queries`."""
     for k in queries:
         for place in range(_at(anchors.shape[1])):

@@ -5,7 +5,7 @@ import sys
 from lipopt.costs import Cost, MetricCost
 from lipopt.metrics import Norm
 from lipopt.points import Points
-from lipopt.search.dense import DenseSearch
+from lipopt.search.dense import MOST_PAIRS, DenseSearch
 from lipopt.search.shortlist import Search
 from lipopt.work import Work
 
@@ -22,12 +22,16 @@ def compiled_metric(cost: object) -> Norm | None:
 
 
 def local_search(cost: Cost, anchors: Points, queries: Points, work: Work, pairs: float) -> Search:
-    """The compiled search if it can take `cost` and pays for a job of so many `pairs`, and otherwise NumPy's."""
+    """The compiled search if it can take `cost` and pays for a job of so many `pairs`, and otherwise a dense one."""
     if (metric := compiled_metric(cost)) is not None and _worth_compiled(pairs):
         from lipopt.search.tree import TreeSearch
 
         return TreeSearch(metric, anchors, queries, work)
-    return DenseSearch(anchors, work)
+    if len(anchors) * len(queries) <= MOST_PAIRS:
+        return DenseSearch(anchors)
+    from lipopt.search.streamed import StreamedSearch
+
+    return StreamedSearch(anchors, work)
 
 
 def _worth_compiled(pairs: float) -> bool:

@@ -51,8 +51,8 @@ class TreeSearch:
         if tree.points.size >= _LARGE_TREE:
             live = np.flatnonzero(q < np.inf)
             if 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
-                search = TreeSearch(self._metric, self._anchors[live], queries, work)
-                found = search.find(cost, queries, q[live], ceiling, length)
+                smaller = TreeSearch(self._metric, self._anchors[live], queries, work)
+                found = smaller.find(cost, queries, q[live], ceiling, length)
                 return Shortlist(live.take(found.anchors), found.costs)
         if cost is not self._cost and cost != self._cost:
             self._cost, self._form = cost, _form_of(cost, self._metric, self._anchors)

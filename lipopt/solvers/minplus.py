@@ -164,15 +164,17 @@ def _corrected(system: BellmanSystem, choice: Choice, q: Floats, target: Floats,
 def proven_values(system: BellmanSystem, choice: Choice, guess: Floats | None = None) -> Floats:
     """The value of `choice` at the checker's own costs, raised row by row to clear the checker's rounding.
 
-    Where evaluation is exact it starts afresh, so that the answer depends on the choice and not on the way to it.
+    It starts afresh, so that the answer depends on the choice and not on the way to it. Only blends, whose weights
+    depend on the way in any case, start from `guess`.
     """
     links, queries = link_successors(system, 0, choice), system.layers[0].successors
-    exact = queries.single and choice.blend is None
-    q = np.zeros(len(system.anchors)) if guess is None else guess
+    exact, q = queries.single and choice.blend is None, np.zeros(len(system.anchors))
     if exact:
         q = evaluate(system.backup(0, links.cost), system.gamma, queries, choice)
         q[~(q > -np.inf)] = np.inf
-    for _ in range(1 if exact else 4):
+    elif choice.blend and guess is not None:
+        q = guess
+    for _ in range(1 if exact else 5):
         values = links.values(q)
         margin = backup_margin(system, 0, values)
         target = system.backup(0, values) + 4 * margin

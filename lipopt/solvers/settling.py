@@ -4,6 +4,8 @@ These rounds are compiled, and visit only the rows that some list names. They on
 follows them decides whether the iteration has converged.
 """
 
+from functools import partial
+
 import numpy as np
 
 from lipopt.arrays import Floats
@@ -34,10 +36,10 @@ def settle(system: BellmanSystem, lists: Shortlist, choice: Choice, q: Floats, t
     rows, queries = named[:-1].nonzero()[0], named.take(owners).nonzero()[0]
 
     states, path = np.zeros(count + 1, np.int8), np.empty(count, np.intp)
-    paths = (owners, rewards, gamma, steps, successors, values)
+    improve = partial(improve_paths, lists.anchors, lists.costs, layer.high, queries, owners, rewards, gamma)
     for _ in range(_MOST_ROUNDS):
         follow(rows, steps, successors, gamma, values, states, path)
-        if work.expired() or not improve_paths(*lists, layer.high, queries, *paths):
+        if work.expired() or not improve(steps, successors, values):
             break
     settled: Floats = steps + gamma * values.take(successors[:-1])
     return settled

@@ -82,7 +82,7 @@ class ValueIteration(EnvelopeSolver):
             work.advance()
         if converged and any(isinstance(each.rule, MetricCost) and each.rule.curve for each in layer.conditions):
             # Sweeps may have read a curve from a table, and widening for that error would cost the tolerance.
-            q = proven_values(system, Choice(chosen), q)
+            q = proven_values(system, Choice(chosen))
         bound, certificate = certify(system, Certificate((q,), (Choice(chosen),), starts))
         statistics = {"sweeps": len(history) - 1}
         return SideResult(bound, converged, certificate, falling_to(bound, history[:-1]), statistics=statistics)

@@ -58,6 +58,11 @@ def test_import_is_light_and_a_small_solve_compiles_nothing():
     assert not errors
 
 
+def test_many_small_solves_load_the_compiled_search_and_keep_their_answer():
+    code = "print(len({lipopt.solve(problem(500)).upper for _ in range(30)}), 'lipopt.search.tree' in sys.modules)"
+    assert finish(start(PRELUDE + code))[0].split() == ["1", "True"]
+
+
 def large(horizon=None, dims=3, rows=3500):
     world = World(dims)
     given, options = (world.log(rows), world.policy, world.states(5)), {"function_class": lipopt.Lipschitz(2.2)}

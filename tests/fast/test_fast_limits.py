@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lipopt
+from lipopt.limits import group_quota
 from lipopt.search.envelope import Envelope
 from lipopt.testing import Synthetic
 
@@ -38,6 +39,24 @@ def test_oversized_work_is_refused_under_a_memory_cap():
     assert lines.endswith("True\n")
 
 
+@pytest.mark.parametrize(
+    ("listing", "files", "quota"),
+    [
+        ("0::/", {"memory.max": "500"}, 500),
+        ("0::/job/step", {"job/memory.max": "700", "job/step/memory.max": "max", "other/memory.max": "1"}, 700),
+        ("4:memory:/outside/box\n3:cpu:/", {"memory/memory.limit_in_bytes": "900"}, 900),
+        ("0::/", {}, np.inf),
+    ],
+    ids=["container", "scheduler", "version 1", "none"],
+)
+def test_a_control_group_sets_the_quota(tmp_path, listing, files, quota):
+    contents = {"proc/self/cgroup": listing} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert group_quota(tmp_path) == quota
+
+
 @pytest.mark.parametrize("loops_back", [False, True])
 def test_a_long_episode_that_leaves_the_data_takes_few_searches(loops_back, monkeypatch):
     # Each next state is just short of the following row, so only a step back to its own row escapes the end.
@@ -64,6 +83,20 @@ def test_a_rounded_on_policy_log_still_holds_the_real_return(store, gamma):
             lipopt.Discounted(data, system.policy, starts, gamma=gamma, function_class=lipopt.Lipschitz(2.0))
         )
         assert bounds.lower <= system.value(starts).mean() <= bounds.upper
+
+
+def test_the_solve_with_rounding_slack_gets_only_the_time_that_is_left(monkeypatch):
+    system = Synthetic(0.9)
+    log = system.log(120, exploration=0.0, episode_steps=60)
+    data = lipopt.Transitions(*map(np.float32, (log.states, log.actions, log.rewards, log.next_states)))
+    problem = lipopt.Discounted(data, system.policy, data.states[:1], gamma=0.9, function_class=lipopt.Lipschitz(2.0))
+    limits, solve_sides = [], lipopt.MinPlus.solve_sides
+    monkeypatch.setattr(
+        lipopt.MinPlus, "solve_sides", lambda own, *given: limits.append(own.time_limit) or solve_sides(own, *given)
+    )
+    bounds = lipopt.solve(problem, lipopt.MinPlus(time_limit=1000))
+    assert bounds.rounding
+    assert bounds.solver.time_limit == limits[0] == 1000 > limits[1]
 
 
 def test_round_numbers_count_as_exact():

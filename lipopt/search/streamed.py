@@ -1,0 +1,39 @@
+"""The search over all pairs, tile by tile: for large problems with costs that only Python can compute."""
+
+import numpy as np
+
+from lipopt.arrays import Floats
+from lipopt.costs import Cost, MetricCost
+from lipopt.points import Points
+from lipopt.search.listed import rank_tile
+from lipopt.search.shortlist import Shortlist
+from lipopt.work import Work
+
+# A tile stays in the cache, and is square enough that a user's work on each point is shared by many pairs.
+_TILE_QUERIES, _TILE_ANCHORS = 256, 512
+_HURRIED_ANCHORS = 64
+
+
+class StreamedSearch:
+    """A `Search` that keeps no costs."""
+
+    def __init__(self, anchors: Points, work: Work) -> None:
+        self._anchors, self._work = anchors, work
+
+    def shortlist_length(self, queries: Points) -> int:
+        return 24
+
+    def find(self, cost: Cost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
+        # A metric's costs are never negative.
+        usable = np.flatnonzero(q < (ceiling.max() if isinstance(cost, MetricCost) else np.inf))
+        tiles = [usable[first : first + _TILE_ANCHORS] for first in range(0, len(usable), _TILE_ANCHORS)]
+        hurried = [usable[:: len(usable) // _HURRIED_ANCHORS + 1].copy()] if tiles else []
+        thorough, quick = ([(rows, self._anchors[rows], q[rows]) for rows in each] for each in (tiles, hurried))
+        found = Shortlist(np.zeros((len(queries), length), np.intp), np.full((len(queries), length), np.inf))
+        for first in range(0, len(queries), _TILE_QUERIES):
+            part = slice(first, first + _TILE_QUERIES)
+            z, totals = queries[part], ceiling[part, None].repeat(length, axis=1)
+            for rows, anchors, heights in quick if self._work.expired() else thorough:
+                costs = np.ascontiguousarray(cost.matrix(z, anchors))
+                rank_tile(costs, rows, heights, totals, found.anchors[part], found.costs[part])
+        return found
