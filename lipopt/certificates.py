@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 # Large weights would magnify the rounding of a single-precision log, and this margin makes them pay for it.
 _EXTRAPOLATION_MARGIN = 2e-6
+# Rounding is not relative near zero, where a log of a stable system can end.
+_UNDERFLOW = 1e-310
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,7 @@ def backup_margin(system: BellmanSystem, time: int, values: Floats) -> Floats:
     """A bound on the rounding error of `system.backup(time, values)`, (n,)."""
     layer = system.layers[time]
     size = np.abs(system.rewards) + layer.slack + layer.successors.average(np.abs(values))
-    return average_rounding(layer.successors) * size
+    return average_rounding(layer.successors) * size + np.minimum(size, _UNDERFLOW)
 
 
 @np.errstate(over="ignore")

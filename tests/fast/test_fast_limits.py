@@ -104,3 +104,12 @@ def test_round_numbers_count_as_exact():
     log = lipopt.Transitions(states, -states, states, states / 2)
     problem = lipopt.Discounted(log, np.negative, [1.0], gamma=0.5, function_class=lipopt.Lipschitz(2.0))
     assert lipopt.solve(problem).width < 1e-10
+
+
+@pytest.mark.parametrize("slope", [0.3, 0.7, 1.9])
+def test_a_log_that_decays_into_underflow_is_not_refuted(slope):
+    states = 1e-318 * 0.6 ** np.arange(30) * (-1) ** np.arange(30)
+    log = lipopt.Transitions(states, np.zeros(30), slope * states, -0.6 * states)
+    exact = lipopt.Lipschitz(slope / (1 + 0.999 * 0.6))
+    bounds = lipopt.solve(lipopt.Discounted(log, np.zeros_like, [1.0], gamma=0.999, function_class=exact))
+    assert bounds.lower <= exact.constant <= bounds.upper
