@@ -6,9 +6,11 @@ import numpy as np
 
 from lipopt.arrays import Floats, Indices
 from lipopt.assembly import variation
-from lipopt.bellman import BellmanSystem
+from lipopt.bellman import BellmanSystem, Layer
 from lipopt.certificates import Certificate
 from lipopt.choices import CAP, Choice, link
+from lipopt.costs import MetricCost
+from lipopt.curvature import Curvature
 from lipopt.errors import AssumptionError
 from lipopt.points import Displacement
 from lipopt.search.envelope import Envelope, expected_pairs
@@ -42,6 +44,8 @@ def refute_crossing(system: BellmanSystem, lower: Certificate, upper: Certificat
         if time and work.expired():
             break
         least, most = -lower.q[time], upper.q[time]
+        if _clearly_apart(layer, least, most):
+            continue
         values, choice = envelope(layer, system.anchors, most, ceiling=np.minimum(least, layer.high))
         rows = np.flatnonzero((values < least) | (most < layer.low))
         if not rows.size:
@@ -57,6 +61,12 @@ def refute_crossing(system: BellmanSystem, lower: Certificate, upper: Certificat
             worst = _Conflicts(time, rows, others, floors, tops, excess)
     if worst:
         raise _refutation(system, worst, lower, upper)
+
+
+def _clearly_apart(layer: Layer, least: Floats, most: Floats) -> bool:
+    """Whether one level within the range parts all the lower bounds from all the upper, and no cost is negative."""
+    plain = all(isinstance(each.rule, MetricCost | Curvature) and not each.baselines for each in layer.conditions)
+    return plain and bool(max(least.max(), layer.low) <= min(most.min(), layer.high))
 
 
 def _refutation(

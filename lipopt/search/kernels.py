@@ -6,7 +6,7 @@ q, plus the cost of reaching its box, beats no query's best so far. Last, a leaf
 might serve. In high dimension little is skipped, and the same walk is a tiled pass over all pairs.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,8 @@ _BEST, _FACTOR, _RADIUS, _COSTS, _VALUES, PACKET_ROWS = range(6)
 _LOW, _HIGH = range(2)
 
 _at = np.uintp
+# Not the literal 0, for which numba would compile each helper a second time.
+_FIRST: Any = np.intp(0)
 
 
 class Form(NamedTuple):
@@ -203,17 +205,17 @@ def _within(square: Lanes, v: Lanes, room: Lanes, form: Form) -> int:
 def _least_costs(lows: Floats, highs: Floats, index: int, scratch: Scratch, form: Form) -> Lanes:
     """A lower bound on the cost from any query of the packet to each box of group or leaf number `index`."""
     box, dims, v = scratch.box, lows.shape[1], spread(0.0)
-    u = sqrt(_square_from_packet(box, lows, highs, index * dims, 0, form.split, form))
+    u = sqrt(_square_from_packet(box, lows, highs, index * dims, _FIRST, form.split, form))
     if form.two_lengths is not None:
         v = sqrt(_square_from_packet(box, lows, highs, index * dims, form.split, dims, form))
-    return _cost(u, v, box[_at(dims), _LOW], box[_at(dims), _HIGH], scratch.lanes, form)
+    return _cost(u, v, spread(box[_at(dims), _LOW]), spread(box[_at(dims), _HIGH]), scratch.lanes, form)
 
 
 @inlined
 def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: Form) -> int:
     """The queries whose best an anchor in `node` might beat."""
     dims, v = len(tree.scales), spread(0.0)
-    square = _square_to_box(lanes, tree, node, 0, form.split, form)
+    square = _square_to_box(lanes, tree, node, _FIRST, form.split, form)
     if form.two_lengths is not None:
         if form.general is None and form.split == dims - 1:
             z = load(lanes, PACKET_ROWS + form.split)
@@ -234,7 +236,7 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, length: int, scr
     """Let a leaf's anchors join one query's `length` leading ones."""
     lanes, values, k = scratch.lanes, scratch.values, _at(query)
     dims, last, v = len(tree.scales), _at(length - 1), spread(0.0)
-    square = _square_to_leaf(lanes, query, tree, leaf, 0, form.split, form)
+    square = _square_to_leaf(lanes, query, tree, leaf, _FIRST, form.split, form)
     if form.two_lengths is not None:
         if form.general is None and form.split == dims - 1:
             v = absolute(lanes[_at(PACKET_ROWS + form.split), k] - load(tree.points, leaf * dims + form.split))
@@ -243,7 +245,7 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, length: int, scr
     q = load(heights.q, leaf)
     if form.general is None and not _within(square, v, values[k, last] - q, form):
         return
-    costs = _cost(sqrt(square), v, lanes[_FACTOR, k], lanes[_RADIUS, k], lanes, form)
+    costs = _cost(sqrt(square), v, spread(lanes[_FACTOR, k]), spread(lanes[_RADIUS, k]), lanes, form)
     totals = costs + q
     store(lanes, _COSTS, costs)
     store(lanes, _VALUES, totals)

@@ -84,22 +84,20 @@ def anchor_tree(metric: Norm, anchors: Points) -> Tree:
 
 
 def _grow(metric: Norm, anchors: Points) -> Tree:
-    nodes, coordinates, scales = (
-        partition_of(metric, anchors),
-        kernel_coordinates(metric, anchors),
-        _scales(metric, anchors),
-    )
+    nodes, scales = partition_of(metric, anchors), _scales(metric, anchors)
+    coordinates = kernel_coordinates(metric, anchors)
     count, leaves, dims = len(nodes.child), len(nodes.edges) - 1, len(scales)
-    headed, slots = np.zeros(count, np.intp), np.zeros((3, count), np.intp)
-    groups, depth = _form_groups(nodes.child, headed, *slots)
+    headed, members = np.zeros(count, np.intp), np.full((leaves // (WIDTH // 2 - 1) + 1, WIDTH), -1, np.intp)
+    groups, depth = _form_groups(nodes.child, headed, members.ravel(), *np.zeros((3, count), np.intp))
     # Scaling about an origin near the data keeps the digits of a large offset.
     sample = coordinates[:: len(coordinates) // 64 + 1]
     origin = np.minimum(np.maximum(0.0, sample.min(axis=0)), sample.max(axis=0))
-    lanes, members = aligned(leaves + 2 * groups, dims), np.full((groups, WIDTH), -1, np.intp)
+    lanes, members = aligned(leaves + 2 * groups, dims), members[:groups]
     points, lows, highs = lanes[:leaves], lanes[leaves:-groups], lanes[-groups:]
     boxes, rows = np.empty((count, dims, 2)), np.empty((leaves, WIDTH), np.intp)
     tree = Tree(nodes.child, nodes.axis, boxes, points, rows, headed, members, lows, highs, origin, scales, depth)
-    _fit_boxes(tree, coordinates, nodes.order, nodes.edges, slots[0])
+    _fit_boxes(tree, coordinates, nodes.order, nodes.edges)
+    lanes[leaves:].reshape(2, groups, dims, WIDTH)[:] = boxes[members].transpose(3, 0, 2, 1)
     return tree
 
 
@@ -116,11 +114,12 @@ def heights_of(tree: Tree, q: Floats, out: Heights | None = None) -> Heights:
 
 @kernel
 def _form_groups(
-    child: Indices, headed: Indices, slot: Indices, open_members: Indices, levels: Indices
+    child: Indices, headed: Indices, members: Indices, slot: Indices, open_members: Indices, levels: Indices
 ) -> tuple[int, int]:
-    """Fill `headed`, put each member's group · WIDTH + lane in `slot` or else −1, and count the groups and levels.
+    """Fill `headed` and the flat `members`, and count the groups and the levels.
 
-    Groups close from the leaves up, so that the lowest, of which there are most, are the fullest.
+    Groups close from the leaves up, so that the lowest, of which there are most, are the fullest. Every two that
+    close take more than `WIDTH` members and leave two, which limits their number.
     """
     groups = 1
     for node in range(len(child) - 1, -1, -1):
@@ -137,16 +136,16 @@ def _form_groups(
         levels[node] = 1 + max(levels[left], levels[left + 1])
     for node in range(len(child)):
         left = child[node]
+        if left < 0 or headed[node]:
+            members[slot[node]] = node
         if left > 0:
             slot[left] = headed[node] * WIDTH if headed[node] else slot[node]
             slot[left + 1] = slot[left] + open_members[left]
-            if not headed[node]:
-                slot[node] = -1
     return groups, int(levels[0])
 
 
 @kernel
-def _fit_boxes(tree: Tree, coordinates: Floats, order: Indices, edges: Indices, slot: Indices) -> None:
+def _fit_boxes(tree: Tree, coordinates: Floats, order: Indices, edges: Indices) -> None:
     boxes = tree.boxes
     for node in range(len(tree.child) - 1, -1, -1):
         left, leaf = tree.child[node], -1 - tree.child[node]
@@ -163,13 +162,6 @@ def _fit_boxes(tree: Tree, coordinates: Floats, order: Indices, edges: Indices, 
                     tree.points[leaf, c, lane] = x
                     lower, upper = min(lower, x), max(upper, x)
             boxes[node, c, 0], boxes[node, c, 1] = lower, upper
-        if slot[node] >= 0:
-            tree.members[slot[node] // WIDTH, slot[node] % WIDTH] = node
-    for group in range(len(tree.members)):
-        for lane in range(WIDTH):
-            for c in range(len(tree.scales)):
-                node = tree.members[group, lane]
-                tree.lows[group, c, lane], tree.highs[group, c, lane] = boxes[node, c, 0], boxes[node, c, 1]
 
 
 @kernel

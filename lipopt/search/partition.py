@@ -51,7 +51,7 @@ def _widest(coordinates: Floats, scales: Floats, order: Indices, first: int, sto
 
 
 @inlined
-def _gather_below(keys: Floats, order: Indices, first: int, stop: int, pivot: float, ties: bool) -> int:
+def _gather_below(keys: Floats, order: Indices, first: int, stop: int, pivot: float, ties: np.bool_) -> int:
     """Move the keys below `pivot` to the front, without a branch to mispredict, and return their end."""
     end = np.uintp(first)
     for i in range(np.uintp(first), np.uintp(stop)):
@@ -74,7 +74,7 @@ def _cut(keys: Floats, order: Indices, first: int, stop: int, leaf_size: int) ->
         random = (random * 1103515245 + 12345) & 0x7FFFFFFF
         a, b, c = keys[low + random % (high - low)], keys[(low + high) // 2], keys[high - 1]
         pivot = max(min(a, b), min(max(a, b), c))
-        below = _gather_below(keys, order, low, high, pivot, False)
+        below = _gather_below(keys, order, low, high, pivot, np.False_)
         if below == cut:
             return cut
         if below > cut:
@@ -82,7 +82,7 @@ def _cut(keys: Floats, order: Indices, first: int, stop: int, leaf_size: int) ->
         elif below > low:
             low = below
         else:
-            above = _gather_below(keys, order, low, high, pivot, True)
+            above = _gather_below(keys, order, low, high, pivot, np.True_)
             if above > cut:
                 left_fits, right_fits = low - first >= leaf_size, stop - above >= leaf_size
                 if above - low < leaf_size or not (left_fits or right_fits):

@@ -182,7 +182,7 @@ def _lowest_in_pool(program: Program, table: Tableau, level: float) -> int:
 
 
 @subroutine
-def _lowest_in_tree(program: Program, table: Tableau, level: float, opposite: bool) -> int:
+def _lowest_in_tree(program: Program, table: Tableau, level: float, opposite: np.bool_) -> int:
     """The same among all the anchors. On this side, each one that leads for a while joins the pool."""
     tree, planes = program.tree, program.opposite if opposite else program.own
     stack, best, pending = table.stack, -1, 1
@@ -256,11 +256,11 @@ def _optimize(program: Program, table: Tableau, z: Floats, thorough: bool) -> bo
         if entering == NO_BASIS:
             entering = _lowest_in_pool(program, table, level - program.negligible)
             if entering < 0 and thorough:
-                entering = _lowest_in_tree(program, table, level - program.negligible, False)
+                entering = _lowest_in_tree(program, table, level - program.negligible, np.False_)
             if entering < 0 and thorough and program.signed:
                 for c in range(len(table.centre)):
                     table.slope[c] = -table.slope[c]
-                entering = _lowest_in_tree(program, table, -level - program.negligible, True)
+                entering = _lowest_in_tree(program, table, -level - program.negligible, np.True_)
             if entering < 0:
                 return True
         cost = _set_column(program, table, entering)
@@ -331,7 +331,7 @@ def _start_afresh(program: Program, table: Tableau, z: Floats, basis: Indices) -
     """Install one anchor, with unit steps from it to z."""
     start = _lowest_in_pool(program, table, np.inf)
     if start < 0:
-        start = _lowest_in_tree(program, table, np.inf, False)
+        start = _lowest_in_tree(program, table, np.inf, np.False_)
     if start < 0:
         return False
     basis[len(z)] = start
@@ -368,7 +368,7 @@ def blend_queries(program: Program, blends: Blends, table: Tableau, k: int, stop
                 table.slope[c] = min(max(table.slope[c], -program.steepest), program.steepest)
                 table.centre[c] = blends.centres[k, c]
             # Where blends have stopped winning, the last plane usually shows that they lose here too.
-            hopeful = winning or program.signed or _lowest_in_tree(program, table, ceiling, False) >= 0
+            hopeful = winning or program.signed or _lowest_in_tree(program, table, ceiling, np.False_) >= 0
             shareable = hopeful and _solve(program, table, blends, k, thorough)
         winning = blends.values[k] < ceiling
         k += 1
