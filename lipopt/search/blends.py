@@ -157,12 +157,9 @@ class _Group:
 
         On flat or repeated points rounding can stop the simplex method short, and policy iteration would cycle.
         """
-        last = self._last
-        if last is not None and np.array_equal(q, last.q) and (ceiling <= last.ceiling).all():
-            return last.found
         found = self._search(program, self._queries, ceiling)
-        if last is not None:
-            _keep_incumbents(found, q, last)
+        if self._last is not None:
+            _keep_incumbents(found, q, self._last)
         self._last = _Outcome(found, q, ceiling)
         return found
 

@@ -64,8 +64,8 @@ class MinPlus(EnvelopeSolver):
         while unsettled and len(history) < _MOST_ROUNDS and not (history and work.expired()):
             q, settled = _next_values(system, envelope, choice, q, target, work)
             progress.note(q)
-            # Only an exact search proves convergence, but quick ones make most of the progress.
-            for exact in (True,) if settled else (False, True):
+            # Only an exact search proves convergence, but quick ones make most of the progress. None blends quickly.
+            for exact in (True,) if settled or choice.blend else (False, True):
                 values, choice = envelope(layer, queries.points, q, exact=exact)
                 target, searches = system.backup(0, values), searches + exact
                 change = _change(q, target)
