@@ -14,9 +14,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-import h5py
 import numpy as np
-import pandas as pd
+from loading import FORMATS, random_log
 from scipy.spatial.distance import cdist
 from workloads import SHAPES, discounted, finite_horizon, logged
 
@@ -24,6 +23,7 @@ import lipopt
 from lipopt.testing import Synthetic
 
 LARGE, MEDIUM, SMALL, TINY = (300, 10_000, 100_000), (300, 2000, 20_000), (30, 100, 1000), (10, 30, 300)
+STORED = (1000, 100_000, 1_000_000)
 
 
 def solving(make, solver="auto"):
@@ -84,20 +84,36 @@ def on_problem(function, make=lambda rows: discounted(rows, 4)):
     return lambda rows: partial(function, make(rows))
 
 
-def loading(suffix):
+def grid_world(rows):
+    """A random walk with a drift, on a grid that grows with the log. Such a chain mixes slowly."""
+    rng, side = np.random.default_rng(0), int((rows / 8) ** 0.5)
+    states, actions = rng.integers(side, size=(rows, 2)), rng.integers(4, size=rows)
+    following = np.clip(states + np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])[actions], 0, side - 1)
+    log = lipopt.Transitions(states, actions, -np.ones(rows), following, (following == side - 1).all(axis=1))
+    policy = lipopt.Categorical(lambda states: np.tile([0.4, 0.4, 0.1, 0.1], (len(states), 1)))
+    return lipopt.Discounted(log, policy, [[0, 0]], gamma=0.999, function_class=lipopt.Lipschitz(5.0))
+
+
+def smooth_surface(rows):
+    problem = discounted(rows, 4, "surface")
+    return problem.replace(function_class=problem.function_class & lipopt.Smooth(20))
+
+
+def loading(write):
     def prepare(rows):
-        data, path = discounted(rows, 4).data, Path(tempfile.mkdtemp(dir=SCRATCH.name)) / f"log.{suffix}"
-        if suffix == "h5":
-            with h5py.File(path, "w") as file:
-                file.update(observations=data.states, actions=data.actions, rewards=data.rewards)
-                file.update(next_observations=data.next_states, terminals=data.terminated, timeouts=data.terminated)
-            return partial(lipopt.load, path)
-        table = pd.DataFrame(np.c_[data.states, data.actions, data.rewards, data.next_states], columns=[*"xyzarXYZ"])
-        getattr(table.rename(columns={name: f"next_{name}" for name in "XYZ"}), f"to_{suffix}")(path, index=False)
-        following = [f"next_{name}" for name in "XYZ"]
-        return partial(lipopt.load, path, states=[*"xyz"], actions=["a"], rewards="r", next_states=following)
+        return write(Path(tempfile.mkdtemp(dir=SCRATCH.name)) / "log", random_log(rows, 11, 3, "float32"))[1]
 
     return prepare
+
+
+def from_steps(rows):
+    names = ("states", "actions", "rewards", "terminated", "truncated")
+    steps = random_log(rows, 11, 3, "float32").values()
+    return partial(lipopt.Transitions.from_steps, **dict(zip(names, steps, strict=True)))
+
+
+def written(problem):
+    lipopt.formulate(problem).write(Path(SCRATCH.name) / "program.mps")
 
 
 def features(states, actions):
@@ -137,6 +153,9 @@ CASES = {
     "problem: horizon 20": (solving(partial(finite_horizon, dims=4, horizon=20)), LARGE),
     "problem: reward range": (solving(varied(reward_range=lambda _: (-1, 1))), LARGE),
     "problem: noise": (solving(varied(noise=lambda _: lipopt.Noise(0.01, 0.01, 0.01, 0.01))), LARGE),
+    "problem: every row a start": (solving(varied(initial_states=lambda p: p.data.states)), LARGE),
+    "problem: a grid world": (solving(grid_world), LARGE),
+    "problem: Bellman equality": (solving(varied(bellman=lambda _: "equality")), SMALL),
     "policy: TimeVarying, horizon 20": (solving(time_varying), LARGE),
     "policy: Categorical, PerAction": (solving(labelled), LARGE),
     "policy: Gaussian, default atoms": (solving(varied(policy=lambda p: lipopt.Gaussian(p.policy, 0.05))), LARGE),
@@ -160,6 +179,7 @@ CASES = {
     "class: Residual": (with_class(lambda c: lipopt.Residual(bowl, lipopt.Lipschitz(c + 2))), LARGE),
     "class: Lipschitz & Smooth, 2 dimensions": (solving(synthetic(PLAIN & lipopt.Smooth(2.05))), LARGE),
     "class: Lipschitz & Smooth, 4 dimensions": (with_class(lambda c: lipopt.Lipschitz(c) & lipopt.Smooth(20)), LARGE),
+    "class: Lipschitz & Smooth, a surface": (solving(smooth_surface), MEDIUM),
     "class: Smooth alone": (solving(synthetic(lipopt.Smooth(2.05))), LARGE),
     "class: Convex & Lipschitz": (
         solving(synthetic(PLAIN & lipopt.Residual(lambda s, a: -(s**2 + a**2)[:, 0], lipopt.Convex()))),
@@ -172,6 +192,7 @@ CASES = {
     "solver: LP": (solving(partial(discounted, dims=4), "lp"), MEDIUM),
     "solver: LP, horizon 20": (solving(partial(finite_horizon, dims=4, horizon=20), "lp"), SMALL),
     "solver: LP, Lipschitz & Smooth": (solving(synthetic(PLAIN & lipopt.Smooth(2.05)), "lp"), SMALL),
+    "program: all pairs, written as MPS": (on_problem(written), TINY),
     "result: q_bounds at every row": (
         on_result(lambda b: b.q_bounds(b.problem.data.states, b.problem.data.actions)),
         LARGE,
@@ -186,7 +207,8 @@ CASES = {
         on_problem(lambda p: lipopt.optimal_value_bounds(p, actions=2, function_class=p.function_class), labelled),
         LARGE,
     ),
-    **{f"loader: {suffix}": (loading(suffix), (300, 100_000, 1_000_000)) for suffix in ("h5", "csv", "parquet")},
+    **{f"loader: {name}": (loading(write), STORED) for name, write in FORMATS.items()},
+    "loader: from_steps": (from_steps, STORED),
 }
 
 
@@ -230,7 +252,7 @@ if __name__ == "__main__":
     print("| feature | rows | seconds | peak MB | growth |\n|---|---|---|---|---|")
     for name, (prepare, sizes) in CASES.items():
         if any(word in name for word in arguments.words or [""]):
-            prepare(min(sizes[1], 1000))()
+            prepare(min(sizes[1], 3000))()
             times, peaks = zip(*(in_a_fork(prepare, rows) for rows in sizes), strict=True)
             cells = [f"{rows:,}" for rows in sizes], [f"{each:.2g}" for each in times], [f"{peaks[-1]:.0f}"]
             print(
