@@ -6,19 +6,18 @@ at that hopeful value, which can only lower the optimum. If the best choice then
 is a certificate like any other, and optimal for the whole log. If it does, the part grows.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from lipopt.analysis.flows import reachable
+from lipopt.analysis.parts import Part, owned_by
 from lipopt.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.bellman import BellmanSystem
 from lipopt.bounds import Bounds
 from lipopt.certificates import Certificate, certify
 from lipopt.choices import CAP, Choice
 from lipopt.costs import MetricCost
-from lipopt.policies.base import Queries
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers import MinPlus
 from lipopt.solvers.evaluation import evaluate
@@ -78,7 +77,6 @@ class _Side:
         self._whole, self._ends = system, (low, high)
         self._member = np.zeros(len(system.anchors), bool)
         self._lift = np.zeros(len(system.anchors))
-        self._edges = np.searchsorted(system.layers[0].successors.owners, np.arange(len(system.anchors) + 1))
         self._budget = self._allowance = patience * (len(system.anchors) + _WHOLE_OVERHEAD)
         visited = [
             _visited(system, end.starts.anchors, [each.anchors for each in end.successors]) for end in (low, high)
@@ -88,18 +86,18 @@ class _Side:
     def solve(self, system: BellmanSystem, along: float, tol: float, work: Work) -> float | None:
         """The bound of `system`, whose scale is the share `along` of the way from the low end to the high."""
         self._budget, pairs = self._allowance, expected_pairs(system)
-        while self._budget > 0 and len(self._rows):
-            part, envelope = self._part_of(system), Envelope(system.anchors, work, pairs)
+        while self._budget > 0 and len(self._part.rows):
+            part, envelope = self._part.of(system), Envelope(system.anchors, work, pairs)
             hopeful, chosen, settled = (
                 self._iterate(part, envelope, along, tol) if system.discounted else self._recur(part, envelope, along)
             )
             values, starts = Envelope(system.anchors, work, pairs)(system.layers[0], system.starts.points, hopeful)
-            first, *later = (self._place[each] for each in (starts.anchors, *chosen))
+            first, *later = (self._part.place[each] for each in (starts.anchors, *chosen))
             visited = _visited(part, first, later)
-            if visited[len(self._rows)]:
+            if visited[len(self._part.rows)]:
                 self._admit(np.concatenate([starts.anchors, *chosen]))
             elif settled:
-                q = np.where(visited[:-2], hopeful[self._rows], np.inf)
+                q = np.where(visited[:-2], hopeful[self._part.rows], np.inf)
                 proof = Certificate((q,) * len(later), tuple(map(self._within, later)), self._within(first))
                 bound = certify(part, proof)[0]
                 return bound if bound <= system.objective(values) + tol / 2 * system.tolerance_scale(bound) else None
@@ -111,11 +109,11 @@ class _Side:
 
     def _within(self, places: Indices) -> Choice:
         """A choice among the part's own rows, with the cap in place of any other."""
-        return Choice(np.where(places == len(self._rows), CAP, places))
+        return Choice(np.where(places == len(self._part.rows), CAP, places))
 
     def _iterate(self, part: BellmanSystem, envelope: Envelope, along: float, tol: float) -> _Progress:
         """A few rounds of policy iteration on the part. More would be wasted if the part has yet to grow."""
-        layer, rows, hopeful = part.layers[0], self._rows, self._chord(0, along)
+        layer, rows, hopeful = part.layers[0], self._part.rows, self._chord(0, along)
         chord, bulge = hopeful[rows], along * (1 - along)
         q, finite = chord + bulge * self._lift[rows], chord < np.inf
         allowed = tol / 8 * part.tolerance_scale(0.0) * (1 - part.gamma) + 16 * EPSILON * np.abs(q)
@@ -127,18 +125,18 @@ class _Side:
             if settled := bool((np.abs(change) <= allowed).all()):
                 break
             # A row outside the part keeps its value, as the cap does.
-            q = q + evaluate(change, part.gamma, layer.successors, self._within(self._place[choice.anchors]))
+            q = q + evaluate(change, part.gamma, layer.successors, self._within(self._part.place[choice.anchors]))
         self._lift[rows[finite]] = (q[finite] - chord[finite]) / bulge
         return _Progress(hopeful, [choice.anchors], settled)
 
     def _recur(self, part: BellmanSystem, envelope: Envelope, along: float) -> _Progress:
         """A finite horizon settles in one pass."""
-        self._budget -= len(self._rows) + _PASS_OVERHEAD
+        self._budget -= len(self._part.rows) + _PASS_OVERHEAD
         hopeful, chosen = np.zeros(len(self._member)), []
         for time in part.backwards():
             values, choice = envelope(part.layers[part.following(time)], part.layers[time].successors.points, hopeful)
             hopeful = self._chord(time, along)
-            hopeful[self._rows] = part.backup(time, values)
+            hopeful[self._part.rows] = part.backup(time, values)
             chosen.append(choice.anchors)
         return _Progress(hopeful, chosen[::-1], True)
 
@@ -147,32 +145,10 @@ class _Side:
         new = np.unique(rows[rows != CAP])
         while new.size:
             self._member[new] = True
-            queries = _ranges(self._edges[new], self._edges[new + 1])
+            queries = owned_by(self._whole.layers[0].successors, new)
             onward = np.concatenate([end.successors[0].anchors[queries] for end in self._ends])
             new = np.unique(onward[(onward != CAP) & ~self._member[onward]])
-        self._rows = np.flatnonzero(self._member)
-        # Each row's place in the part, or one past its end. The last entry keeps the cap as it is.
-        self._place = np.append(np.full(len(self._member), len(self._rows)), CAP)
-        self._place[self._rows] = np.arange(len(self._rows))
-        self._anchors = self._whole.anchors[self._rows]
-        self._queries = {each: self._own(each) for each in {layer.successors for layer in self._whole.layers}}
-
-    def _own(self, queries: Queries) -> Queries:
-        kept = _ranges(self._edges[self._rows], self._edges[self._rows + 1]) if len(queries) else np.zeros(0, np.intp)
-        return Queries(queries.points[kept], self._place[queries.owners[kept]], queries.weights[kept], len(self._rows))
-
-    def _part_of(self, system: BellmanSystem) -> BellmanSystem:
-        layers = tuple(
-            replace(layer, successors=self._queries[layer.successors], slack=layer.slack[self._rows])
-            for layer in system.layers
-        )
-        return replace(system, anchors=self._anchors, rewards=system.rewards[self._rows], layers=layers)
-
-
-def _ranges(first: Indices, stop: Indices) -> Indices:
-    """All of range(first_k, stop_k), joined."""
-    lengths = stop - first
-    return np.repeat(stop - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
+        self._part = Part(self._whole, np.flatnonzero(self._member))
 
 
 def _visited(system: BellmanSystem, starts: Indices, chosen: list[Indices]) -> Flags:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from lipopt.analysis.fitting import least_fitting_scale
 from lipopt.arrays import Floats, as_constant
 from lipopt.assembly import build_system, with_more_slack
 from lipopt.bellman import BellmanSystem
@@ -121,7 +122,6 @@ def smallest_consistent_scale(problem: Problem, *, time_limit: float | None = No
     """The least k for which some function of `problem.function_class.scaled(k)` fits the log."""
     deadline = time.monotonic() + (math.inf if time_limit is None else as_constant("time_limit", time_limit))
     system = replace(build_system(problem), equality=True)
-    require_room(system)
     floor = _by_programs(_Scales(problem, system), deadline)
     if problem.system_constants and not _passes_directly(problem, system, floor):
         return Floor(_by_pairs(problem, system, floor), floor.name, floor.converged)
@@ -195,14 +195,11 @@ def _search(scales: _Scales, deadline: float) -> tuple[Floor, float]:
 
     One program finds it, unless slack or costs bend as the scale changes. Then each program starts from the last.
     """
-    from lipopt.solvers.generation import Clock
-    from lipopt.solvers.least_scale import least_scale
-
     scale, floor, step, miss = 1.0, 0.0, 0.0, 0.0
-    with Work(1) as work:
+    with Work(time_limit=deadline - time.monotonic()) as work:
         for _ in range(_MOST_ROUNDS):
             fixed, growth = scales.tangent(scale)
-            factor, leverage, solved = least_scale(scales.at(scale), fixed, growth, Clock(work, deadline))
+            factor, leverage, solved = _least_scale(scales.at(scale), fixed, growth, work, deadline)
             positive = max(factor, _TOLERANCE)
             straight = np.allclose(scales.slack(scale * positive), fixed + positive * growth, rtol=_TOLERANCE, atol=0)
             settled = abs(factor - 1) <= _TOLERANCE or (straight and not (scales.saturates and factor))
@@ -217,3 +214,16 @@ def _search(scales: _Scales, deadline: float) -> tuple[Floor, float]:
             step = miss / min(max(response, _WEAKEST_RESPONSE), 1.0)
             scale *= math.exp(step)
     return Floor(floor, "scale of the class", settled and solved), scale * leverage
+
+
+def _least_scale(
+    system: BellmanSystem, fixed: Floats, growth: Floats, work: Work, deadline: float
+) -> tuple[float, float, bool]:
+    """The program's answer, by policy iteration wherever that applies."""
+    if found := least_fitting_scale(system, fixed, growth, work):
+        return found
+    require_room(system)
+    from lipopt.solvers.generation import Clock
+    from lipopt.solvers.least_scale import least_scale
+
+    return least_scale(system, fixed, growth, Clock(work, deadline))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lipopt.arrays import Floats
+from lipopt.arrays import Floats, Indices
 from lipopt.bellman import BellmanSystem
 from lipopt.errors import AssumptionError
 from lipopt.formulations.families import Listed, TangentRows
@@ -33,15 +33,18 @@ def least_scale(system: BellmanSystem, fixed: Floats, growth: Floats, clock: Clo
     generation, floor, leverage = Generation(formulation, seed), 0.0, 0.0
     for solution in generation.solutions(objective, _TOLERANCE, clock):
         if solution.status is Status.INFEASIBLE:
-            conflict = ranked_rows(generation.by_source(np.abs(solution.duals)))
-            raise AssumptionError(
-                f"No constant fits: at any scale, no function of the class meets the Bellman equation at rows "
-                f"{listing(conflict)}. Declare the log's errors with noise=Noise(...), or check those rows.",
-                conflict,
-            )
+            raise no_constant_fits(ranked_rows(generation.by_source(np.abs(solution.duals))))
         floor = max(floor, -generation.model.dual_bound(objective, solution))
         leverage = float(generation.by_source(np.abs(solution.duals)).sum())
     return floor, leverage, generation.status is Status.OPTIMAL
+
+
+def no_constant_fits(rows: Indices) -> AssumptionError:
+    return AssumptionError(
+        f"No constant fits: at any scale, no function of the class meets the Bellman equation at rows "
+        f"{listing(rows)}. Declare the log's errors with noise=Noise(...), or check those rows.",
+        rows,
+    )
 
 
 def _reach(formulation: Formulation, seed: Batch) -> float:

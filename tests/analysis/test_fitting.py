@@ -1,0 +1,98 @@
+"""The floor by policy iteration, against the linear program."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scenes import REGULATOR, REWARD_RANGE, affine, labelled, regulator, synthetic
+from scipy.spatial.distance import pdist
+
+import lipopt
+from lipopt.analysis import fitting
+from lipopt.assembly import build_system
+from lipopt.solvers.generation import Clock
+from lipopt.solvers.least_scale import least_scale
+from lipopt.testing.random_problems import random_problem
+from lipopt.work import Work
+
+
+def both_ways(problem):
+    """Each method's floor and leverage, with half of the slack growing. They are infinite if no scale fits."""
+    system = replace(build_system(problem), equality=True)
+    half = np.array([layer.slack for layer in system.layers]) / 2
+
+    def answer(method, limit):
+        try:
+            return method(system, half, half, limit)
+        except lipopt.AssumptionError:
+            return math.inf, math.inf, True
+
+    with Work() as work:
+        return answer(fitting.least_fitting_scale, work), answer(least_scale, Clock(work, math.inf))
+
+
+def test_random_problems_agree_with_the_program():
+    problems = [problem for problem in map(random_problem, range(150)) if fitting.can_fit(build_system(problem))]
+    pairs = [(own[0], program[0]) for own, program in map(both_ways, problems) if own]
+    assert len(pairs) > 0.8 * len(problems) > 50
+    np.testing.assert_allclose(*np.transpose(pairs), rtol=1e-6, atol=1e-12)
+
+
+def on_policy(gamma):
+    """Each next state is the following row, so long walks cost nothing, and a step back divides by γ."""
+    policy, states = affine(-0.5), [np.array([[-1.0], [0.3], [0.9]])]
+    for _ in range(25):
+        states.append(np.sin(3 * states[-1] + 1))
+    now = np.vstack(states[:-1])
+    data = lipopt.Transitions(now, policy(now), np.cos(2 * now[:, 0]), np.vstack(states[1:]))
+    return synthetic(data=data, policy=policy, gamma=gamma)
+
+
+CASES = {
+    "discounted": lambda: synthetic(150),
+    "far-sighted": lambda: synthetic(80, gamma=0.9999),
+    "on-policy, γ = 0.1": lambda: on_policy(0.1),
+    "on-policy, γ = 0.9": lambda: on_policy(0.9),
+    "labels": lambda: labelled(policy=lambda states: 1.0 * (states > 0), reward_range=(-1, 1)),
+    "horizon": lambda: regulator(60, function_class=lipopt.Lipschitz(1.0), reward_range=REWARD_RANGE, gamma=0.9),
+    "noise": lambda: regulator(60, noise=lipopt.Noise(reward=0.01, state=0.002)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_floor_and_leverage_agree_with_the_program(name, monkeypatch):
+    monkeypatch.setattr(fitting, "_WORTH_SAMPLING", 20)
+    own, program = both_ways(CASES[name]())
+    assert own[0] == pytest.approx(program[0], rel=1e-7)
+    assert own[1] == pytest.approx(program[1], rel=1e-4)
+    assert own[2]
+
+
+def test_a_log_that_takes_quick_searches():
+    rng = np.random.default_rng(0)
+    data = REGULATOR.transitions(rng.uniform(-1, 1, (3200, 1)), rng.uniform(-2, 2, (3200, 1)))
+    slope = (pdist(data.rewards[:, None]) / pdist(np.hstack([data.states, data.actions]))).max()
+    assert lipopt.smallest_consistent_constant(synthetic(data=data, gamma=0.0)) == pytest.approx(slope, rel=1e-7)
+    # A function fits at the floor, so its envelopes cannot cross, and the true Q is one that fits.
+    problem = synthetic(3200)
+    floor = lipopt.smallest_consistent_constant(problem)
+    assert lipopt.smallest_consistent_constant(problem.replace(data=problem.data[::4])) < floor < 2
+    assert not lipopt.solve(problem.replace(function_class=lipopt.Lipschitz(floor * (1 + 1e-6)))).rounding
+
+
+def test_infinite_bounds_are_left_to_the_program():
+    problem = labelled(40, policy=lambda states: 7.0 * (states > 0))
+    own, program = both_ways(problem)
+    assert own is None
+    assert 400 * program[0] == pytest.approx(lipopt.smallest_consistent_constant(problem))
+
+
+@pytest.mark.parametrize("scene", [synthetic, regulator])
+def test_twins_with_two_rewards_are_named(scene):
+    problem = scene(50, function_class=lipopt.Lipschitz(1.0))
+    twin = problem.data[[17]]
+    other = lipopt.Transitions(twin.states, twin.actions, twin.rewards + 0.1, twin.next_states, discrete_actions=False)
+    with pytest.raises(lipopt.AssumptionError, match="No constant fits") as caught:
+        lipopt.smallest_consistent_constant(problem.replace(data=problem.data + other))
+    assert sorted(caught.value.rows) == [17, 50]
