@@ -27,6 +27,10 @@ from lipopt.work import Work
 _PASS_OVERHEAD = 1000
 _WHOLE_OVERHEAD = 5000
 _ROUNDS = 3
+# A side gives up once it has spent this many passes over the whole log, for a discounted problem and a horizon.
+_PATIENCE, _HORIZON_PATIENCE = 20, 3
+# Near the floor a part keeps growing. It may double, and gain this share of the log.
+_SPARE_SHARE = 0.05
 
 
 def can_border(low: Bounds, high: Bounds) -> bool:
@@ -40,18 +44,15 @@ def can_border(low: Bounds, high: Bounds) -> bool:
 
 
 class Corridor:
-    """Both sides between two results, which are given by their scales of one problem's class.
+    """Both sides between two results, which are given by their scales of one problem's class."""
 
-    A side gives up once it has spent as much as `patience` passes over the whole log.
-    """
-
-    def __init__(self, ends: dict[float, Bounds], patience: int) -> None:
+    def __init__(self, ends: dict[float, Bounds]) -> None:
         self.scales = sorted(ends)
         low, high = (ends[scale] for scale in self.scales)
         assert isinstance(low.solver, MinPlus)
         self._solver, self.system = low.solver, low.system
         pairs = zip(low.certificate, high.certificate, strict=True)
-        self._sides = [_Side(low.system, near, far, patience) for near, far in pairs if near and far]
+        self._sides = [_Side(low.system, near, far) for near, far in pairs if near and far]
 
     def solve(self, system: BellmanSystem, scale: float) -> tuple[float, float] | None:
         """The bounds of the mirrored system and of `system`, at `scale`, or None where a whole solve is quicker."""
@@ -73,20 +74,22 @@ class _Progress(NamedTuple):
 class _Side:
     """One side's part. It only grows, and each solve starts as far above the chord as the last one ended."""
 
-    def __init__(self, system: BellmanSystem, low: Certificate, high: Certificate, patience: int) -> None:
+    def __init__(self, system: BellmanSystem, low: Certificate, high: Certificate) -> None:
         self._whole, self._ends = system, (low, high)
         self._member = np.zeros(len(system.anchors), bool)
         self._lift = np.zeros(len(system.anchors))
+        patience = _PATIENCE if system.discounted else _HORIZON_PATIENCE
         self._budget = self._allowance = patience * (len(system.anchors) + _WHOLE_OVERHEAD)
         visited = [
             _visited(system, end.starts.anchors, [each.anchors for each in end.successors]) for end in (low, high)
         ]
         self._admit(np.flatnonzero((visited[0] | visited[1])[:-2]))
+        self._most_rows = 2 * len(self._part.rows) + len(system.anchors) * _SPARE_SHARE
 
     def solve(self, system: BellmanSystem, along: float, tol: float, work: Work) -> float | None:
         """The bound of `system`, whose scale is the share `along` of the way from the low end to the high."""
         self._budget, pairs = self._allowance, expected_pairs(system)
-        while self._budget > 0 and len(self._part.rows):
+        while self._budget > 0 and 0 < len(self._part.rows) <= self._most_rows:
             part, envelope = self._part.of(system), Envelope(system.anchors, work, pairs)
             hopeful, chosen, settled = (
                 self._iterate(part, envelope, along, tol) if system.discounted else self._recur(part, envelope, along)

@@ -141,9 +141,7 @@ class Scaling:
             return None
         if self._corridor is None or self._corridor.scales != [below, above]:
             ends = {known: self.solved[known] for known in (below, above)}
-            # A corridor is replaced when it has given up, as happens near the floor, and the next is likely to as well.
-            patience = 20 if self._corridor is None and self.problem.steps is None else 3
-            self._corridor = Corridor(ends, patience) if can_border(*ends.values()) else None
+            self._corridor = Corridor(ends) if can_border(*ends.values()) else None
         return self._corridor
 
 
