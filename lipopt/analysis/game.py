@@ -53,7 +53,7 @@ class _Options:
 
     def best(self, values: Floats) -> Indices:
         """Each state's best option, (m,)."""
-        actions = (self.sign * values).reshape(-1, self._count).argmax(axis=1)
+        actions: Indices = (self.sign * values).reshape(-1, self._count).argmax(axis=1)
         return np.arange(len(actions)) * self._count + actions
 
     def fixed(self, options: Indices) -> Queries:
