@@ -8,7 +8,7 @@ import numpy as np
 from lipopt.analysis.coverage import nearest_anchors
 from lipopt.analysis.flows import Flow
 from lipopt.analysis.report import Columns, Report, coordinate_columns
-from lipopt.arrays import Floats, frozen
+from lipopt.arrays import Floats, Indices, frozen
 from lipopt.bounds import Bounds
 from lipopt.choices import link
 from lipopt.metrics import Metric
@@ -98,10 +98,13 @@ def _cover(
     """Greedy picks and their gains, supposing that a query's cost falls with its distance from the data."""
     costs, distances = costs.copy(), distances.copy()
 
+    around = {index: group for group in _groups(candidates) for index in group[0].tolist()}
+
     def relief(index: int) -> tuple[Floats, Floats]:
-        reach = metric.distances(candidates[index : index + 1], candidates)[0]
-        kept = np.divide(reach, distances, out=np.ones(len(reach)), where=reach < distances)
-        return costs * (1 - kept), reach
+        members, points = around[index]
+        reach, before = metric.distances(candidates[index : index + 1], points)[0], distances[members]
+        kept = np.divide(reach, before, out=np.ones(len(reach)), where=reach < before)
+        return costs[members] * (1 - kept), reach
 
     # Gains only fall as picks are made, so a stale gain is an upper bound.
     heap = [(-float(relief(index)[0].sum()), index) for index in range(len(candidates))]
@@ -117,6 +120,17 @@ def _cover(
         elif gain > 0:
             picks.append(index)
             gains.append(gain)
-            costs -= saved
-            np.minimum(distances, reach, out=distances)
+            members = around[index][0]
+            costs[members] -= saved
+            distances[members] = np.minimum(distances[members], reach)
     return picks, gains
+
+
+def _groups(candidates: Points) -> list[tuple[Indices, Points]]:
+    """Near candidates, by halving. A pick relieves only its own group, so that many picks take linear time."""
+    groups = [np.arange(len(candidates))]
+    while len(groups[0]) > _LEAST_CANDIDATES:
+        places = (candidates.joined[group] for group in groups)
+        orders = (np.argsort(each[:, np.ptp(each, axis=0).argmax()], kind="stable") for each in places)
+        groups = [half for group, order in zip(groups, orders, strict=True) for half in np.array_split(group[order], 2)]
+    return [(group, candidates[group]) for group in groups]

@@ -141,3 +141,13 @@ def test_fonteneaus_limit():
 def test_bad_input(call, message):
     with pytest.raises(lipopt.InputError, match=message):
         call()
+
+
+def test_many_suggestions_are_distinct_and_relieve_about_as_much_in_groups(monkeypatch):
+    found = lipopt.influence(synthetic(initial_states=np.linspace(-3, 3, 400)))
+    whole = found.suggestions(100)
+    monkeypatch.setattr("lipopt.analysis.suggestions._LEAST_CANDIDATES", 100)
+    grouped = found.suggestions(100)
+    assert len(np.unique(grouped.states)) == len(grouped) == 100
+    assert (np.diff(grouped.costs) <= 0).all()
+    assert grouped.costs.sum() == pytest.approx(whole.costs.sum(), rel=0.05)
