@@ -117,12 +117,16 @@ class Sensitivity(Report):
         if self.problem.return_range()[0] >= threshold:
             return math.inf
         # A smaller class has its interval inside every larger one's.
-        if is_nested(self.problem) and (self.upper < threshold).filled(False).any():
+        nested = is_nested(self.problem)
+        if nested and (self.upper < threshold).filled(False).any():
             return None
         scaling = self._scaling()
 
         def margin(scale: float) -> float | None:
             point = scaling.point(scale)
+            if nested and point and point.upper < threshold:
+                # No smaller scale clears it either, so none is worth a solve.
+                scaling.refuted = scale
             return None if point is None else point.lower - threshold
 
         known = dict(zip(self.scales.tolist(), (self.lower - threshold).tolist(), strict=True))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from lipopt.analysis.corridor import Corridor, can_border
@@ -77,8 +78,6 @@ class Scaling:
     passed: float = math.inf
     refutation: AssumptionError | None = None
     _corridor: Corridor | None = field(default=None, init=False)
-    # The user's own scale is rarely refuted, so from there on a sample would only add to the work.
-    _sample_passed: float = field(default=1.0, init=False)
 
     def solve(self, scale: float) -> Bounds | None:
         """The bounds at `scale`, or None if the data refute it."""
@@ -111,17 +110,22 @@ class Scaling:
 
     def sample_passes(self, scale: float) -> bool:
         """False if a sample of the rows refutes `scale`, as then the log does. Refuted solves are the slowest."""
-        if scale <= self.refuted or scale >= self._sample_passed or not self.solved:
-            return scale > self.refuted
-        like, problem = next(iter(self.solved.values())), self.problem
-        if len(problem.data) < _WORTH_SAMPLING or like.system.policy.risk or not is_nested(problem):
-            return True
-        sample = problem.replace(data=problem.data[::_SAMPLE_STRIDE], policy=like.system.policy)
-        if Scaling(sample, like.solver).solve(scale) is None:
+        # The user's own scale is rarely refuted, so from there on a sample would only add to the work.
+        likely = self.solved and self.refuted < 1 <= scale
+        # At the largest scale, a refutation is shown to the user, and must name rows of the log itself.
+        unknown = self.refuted < scale < min(self.passed, LARGEST_SCALE)
+        if unknown and not likely and self._sample and not self._sample.passes(scale):
             self.refuted = scale
-            return False
-        self._sample_passed = scale
-        return True
+        return scale > self.refuted
+
+    @cached_property
+    def _sample(self) -> "Scaling | None":
+        problem = self.problem
+        if len(problem.data) < _WORTH_SAMPLING or problem.policy.risk or not is_nested(problem):
+            return None
+        # The system's policy keeps the atoms that the whole log settled.
+        system = next((bounds.system for bounds in self.solved.values()), None) or build_system(problem)
+        return Scaling(problem.replace(data=problem.data[::_SAMPLE_STRIDE], policy=system.policy), self.solver)
 
     def point(self, scale: float) -> Point | None:
         """The interval that `solve` would give, found more cheaply if `scale` lies between two solved ones."""
@@ -131,7 +135,7 @@ class Scaling:
                 low, high = self.problem.return_range()
                 confidence = self.solved[corridor.scales[0]].confidence
                 return Point(max(-sides[0], low) + 0.0, min(sides[1], high), True, confidence)
-        bounds = self.solve(scale)
+        bounds = self.solve(scale) if self.sample_passes(scale) else None
         return None if bounds is None else Point(bounds.lower, bounds.upper, bounds.converged, bounds.confidence)
 
     def _corridor_around(self, scale: float) -> Corridor | None:

@@ -189,3 +189,31 @@ def test_raising_stops_at_the_first_power_that_passes():
     assert "not guaranteed" in str(raised)
     assert "holds: guaranteed" not in str(raised) + raised._repr_markdown_()
     assert lipopt.raise_until_uncrossed(synthetic()).scale == 1
+
+
+def test_raising_a_large_log_leaves_far_scales_to_a_sample(monkeypatch):
+    problem, sizes = synthetic(1200, function_class=lipopt.Lipschitz(0.01)), []
+    solve, solve_again = scaling.solve, scaling.solve_again
+    monkeypatch.setattr(scaling, "solve", lambda each, *args: sizes.append(len(each.data)) or solve(each, *args))
+    monkeypatch.setattr(
+        scaling,
+        "solve_again",
+        lambda earlier, each, **options: sizes.append(len(each.data)) or solve_again(earlier, each, **options),
+    )
+    raised = lipopt.raise_until_uncrossed(problem, 1.5)
+    assert alone(problem, raised.scale / 1.5) is None
+    assert raised.lower == pytest.approx(alone(problem, raised.scale).lower)
+    assert sizes.count(1200) <= 4 < len(sizes)
+
+
+def test_a_large_log_that_contradicts_itself_names_its_own_rows():
+    rewards = np.arange(1200) == 1100
+    data = lipopt.Transitions(np.arange(1200) % 1089, np.ones(1200), rewards, np.ones(1200), discrete_actions=False)
+    with pytest.raises(lipopt.AssumptionError, match="No scale") as caught:
+        lipopt.raise_until_uncrossed(synthetic(data=data, gamma=0.0))
+    assert sorted(caught.value.rows) == [11, 1100]
+
+
+def test_a_threshold_above_a_smaller_class_is_never_cleared():
+    curve = lipopt.sensitivity(synthetic(), [8])
+    assert curve.largest_scale(curve.upper[0] - 1e-3) is None
