@@ -30,7 +30,7 @@ _ROUNDS = 3
 # A side gives up once it has spent this many passes over the whole log, for a discounted problem and a horizon.
 _PATIENCE, _HORIZON_PATIENCE = 20, 3
 # Near the floor a part keeps growing. It may double, and gain this share of the log.
-_SPARE_SHARE = 0.05
+_SPARE_SHARE = 0.1
 
 
 def can_border(low: Bounds, high: Bounds) -> bool:
