@@ -8,6 +8,7 @@ its memory is the growth of that process's peak. "growth" is the last time over 
 
 import argparse
 import ctypes
+import io
 import multiprocessing
 import tempfile
 import time
@@ -16,10 +17,12 @@ from pathlib import Path
 
 import numpy as np
 from loading import FORMATS, random_log
+from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 from workloads import SHAPES, discounted, finite_horizon, logged
 
 import lipopt
+from lipopt import plot
 from lipopt.testing import Synthetic
 
 LARGE, MEDIUM, SMALL, TINY = (300, 10_000, 100_000), (300, 2000, 20_000), (30, 100, 1000), (10, 30, 300)
@@ -82,6 +85,22 @@ def on_result(function, make=lambda rows: discounted(rows, 4)):
 
 def on_problem(function, make=lambda rows: discounted(rows, 4)):
     return lambda rows: partial(function, make(rows))
+
+
+def on_curve(function):
+    return lambda rows: partial(function, lipopt.sensitivity(discounted(rows, 4, looseness=0.25), [1, 2, 4]))
+
+
+def on_influence(function):
+    return lambda rows: partial(function, lipopt.influence(discounted(rows, 4)))
+
+
+def drawn(picture):
+    return lambda result: picture(result, ax=Figure().subplots()).figure.savefig(io.BytesIO(), format="png")
+
+
+def short(rows):
+    return finite_horizon(rows, 4, horizon=20)
 
 
 def grid_world(rows):
@@ -150,7 +169,7 @@ CASES = {
     "constant: barely consistent": (solving(barely_consistent), LARGE),
     "constant: 100 times too loose": (solving(partial(discounted, dims=4, looseness=100)), LARGE),
     "problem: γ = 0.9999": (solving(partial(discounted, dims=4, gamma=0.9999)), LARGE),
-    "problem: horizon 20": (solving(partial(finite_horizon, dims=4, horizon=20)), LARGE),
+    "problem: horizon 20": (solving(short), LARGE),
     "problem: reward range": (solving(varied(reward_range=lambda _: (-1, 1))), LARGE),
     "problem: noise": (solving(varied(noise=lambda _: lipopt.Noise(0.01, 0.01, 0.01, 0.01))), LARGE),
     "problem: every row a start": (solving(varied(initial_states=lambda p: p.data.states)), LARGE),
@@ -190,23 +209,42 @@ CASES = {
     "class: CustomClass, all pairs": (solving(synthetic(lipopt.CustomClass(all_pairs))), (5, 15, 150)),
     "solver: value iteration": (solving(partial(discounted, dims=4, gamma=0.9), "value-iteration"), MEDIUM),
     "solver: LP": (solving(partial(discounted, dims=4), "lp"), MEDIUM),
-    "solver: LP, horizon 20": (solving(partial(finite_horizon, dims=4, horizon=20), "lp"), SMALL),
+    "solver: LP, horizon 20": (solving(short, "lp"), SMALL),
     "solver: LP, Lipschitz & Smooth": (solving(synthetic(PLAIN & lipopt.Smooth(2.05)), "lp"), SMALL),
     "program: all pairs, written as MPS": (on_problem(written), TINY),
     "result: q_bounds at every row": (
         on_result(lambda b: b.q_bounds(b.problem.data.states, b.problem.data.actions)),
         LARGE,
     ),
+    "result: value_bounds at every row": (on_result(lambda b: b.value_bounds(b.problem.data.states)), LARGE),
+    "result: for_population": (on_result(lipopt.Bounds.for_population, varied(reward_range=lambda _: (-1, 1))), LARGE),
+    "result: best_sequence, scored": (
+        on_result(lambda b: lipopt.score_sequence(b.problem, b.best_sequence()), short),
+        LARGE,
+    ),
     "analysis: verify": (on_result(lipopt.verify), LARGE),
-    "analysis: smallest_consistent_constant": (on_problem(lipopt.smallest_consistent_constant), SMALL),
+    "analysis: smallest_consistent_constant": (on_problem(lipopt.smallest_consistent_constant), LARGE),
+    "analysis: the same, horizon 20": (on_problem(lipopt.smallest_consistent_constant, short), LARGE),
+    "analysis: the same, Categorical": (on_problem(lipopt.smallest_consistent_constant, labelled), SMALL),
+    "analysis: raise_until_uncrossed": (
+        on_problem(lipopt.raise_until_uncrossed, partial(discounted, dims=4, looseness=1 / 64)),
+        LARGE,
+    ),
+    "analysis: largest_scale": (on_curve(lambda curve: curve.largest_scale(curve.lower[:2].mean())), LARGE),
+    "analysis: width_limit": (on_result(lipopt.width_limit), LARGE),
+    "analysis: fonteneau_limit": (on_problem(lipopt.fonteneau_limit, short), LARGE),
+    "analysis: 10 suggestions": (on_influence(lipopt.Influence.suggestions), LARGE),
     "analysis: sensitivity, 20 scales": (on_problem(partial(lipopt.sensitivity, scales=np.linspace(1, 4, 20))), LARGE),
     "analysis: compare": (on_problem(two_policies), LARGE),
     "analysis: influence": (on_result(lipopt.influence), LARGE),
-    "analysis: cautious_plan": (on_problem(lipopt.cautious_plan, partial(finite_horizon, dims=4, horizon=20)), LARGE),
+    "analysis: cautious_plan": (on_problem(lipopt.cautious_plan, short), LARGE),
     "analysis: optimal_value_bounds": (
         on_problem(lambda p: lipopt.optimal_value_bounds(p, actions=2, function_class=p.function_class), labelled),
         LARGE,
     ),
+    **{f"plot: {f.__name__}": (on_result(drawn(f)), LARGE) for f in (plot.envelope, plot.landscape, plot.influence)},
+    "plot: best_sequence": (on_result(drawn(plot.best_sequence), short), LARGE),
+    "plot: sensitivity": (on_curve(drawn(plot.sensitivity)), LARGE),
     **{f"loader: {name}": (loading(write), STORED) for name, write in FORMATS.items()},
     "loader: from_steps": (from_steps, STORED),
 }

@@ -1,5 +1,6 @@
 """The refutation test: no lower bound on Q may exceed an upper one."""
 
+import bisect
 from typing import NamedTuple
 
 import numpy as np
@@ -104,12 +105,12 @@ def _path_lengths(system: BellmanSystem, certificate: Certificate, time: int) ->
 
 def explaining_noise(system: BellmanSystem, time: int, reward: float) -> str:
     """A sentence on errors of size `reward` in the rewards, and on errors in the states that would do as much."""
-    sentence = f"Errors of roughly {reward:.2g} in the rewards"
-    anchor = system.anchors[:1]
-    for size in reward * np.geomspace(1e-12, 1e12, 241):
+    anchor, sizes = system.anchors[:1], reward * np.geomspace(1e-12, 1e12, 241)
+
+    def slack(size: float) -> float:
         reach = np.where(np.arange(anchor.dims) < anchor.state_dims, size, 0.0)
-        slack = variation(system.layers[time]).over(anchor, Displacement.within(reach))[0]
-        if slack >= reward:
-            sentence += f", or {size:.2g} in the states," if slack < np.inf else ""
-            break
-    return f"{sentence} would explain this."
+        return float(variation(system.layers[time]).over(anchor, Displacement.within(reach))[0])
+
+    enough = bisect.bisect_left(list(sizes), reward, key=slack)
+    states = f", or {sizes[enough]:.2g} in the states," if enough < len(sizes) and slack(sizes[enough]) < np.inf else ""
+    return f"Errors of roughly {reward:.2g} in the rewards{states} would explain this."
