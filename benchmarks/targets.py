@@ -18,6 +18,8 @@ from baselines import Dense, seconds
 from workloads import discounted, finite_horizon, logged
 
 import lipopt
+from lipopt.assembly import build_system
+from lipopt.certificates import certify
 from lipopt.search import local
 from lipopt.testing import Synthetic
 
@@ -99,16 +101,25 @@ def iteration(_):
     report_by_regime("10,000 rows, 4 dimensions", trials, "value iteration", "300×")
 
 
+def without_solving(bounds):
+    """What any solver here must do besides: call the policy, and check both certificates."""
+    system = build_system(bounds.problem)
+    return certify(system.mirrored(), bounds.certificate.lower), certify(system, bounds.certificate.upper)
+
+
 def small(_):
     for rows, logs in ((100, 24), (300, 24), (1000, 12), (3000, 3)):
-        trials = []
+        trials, fixed = [], []
         for seed in range(logs):
             problem, found = discounted(rows, (2, 4)[seed % 2], seed=seed), []
             dense = seconds(lambda p=problem, f=found: f.append(Dense(p).value_iteration()))
             bounds, time = lipopt.solve(problem), solve_seconds(problem)
             np.testing.assert_allclose(found[0][0], [bounds.lower, bounds.upper], rtol=1e-4)
             trials.append((time, dense / time, found[0][1]))
+            fixed.append(seconds(functools.partial(without_solving, bounds)))
         report_by_regime(f"{rows:,} rows, 2 and 4 dimensions", trials, "NumPy", "20×" if rows >= 1000 else "1×")
+        share = np.median(fixed) / np.median(trials, axis=0)[0]
+        report(f"{rows:,} rows; the policy and the proof alone", np.median(fixed), share, " of the solve", "none")
 
 
 def discount(_):
@@ -188,9 +199,14 @@ def start(_):
     time = seconds(lambda: in_new_process(solve.format(500) + "assert 'numba' not in sys.modules"), 5)
     ratio = time / seconds(lambda: in_new_process("import scipy.spatial"), 5)
     report("import, then 500 rows, in a new process", time, ratio, "× importing scipy.spatial", "2×")
+    smooth = "import lipopt, workloads as w; p = w.discounted(1000, 2); f = p.function_class & lipopt.Smooth(20); "
     with tempfile.TemporaryDirectory() as cache:
-        first, second = (seconds(lambda: in_new_process(solve.format(10_000), NUMBA_CACHE_DIR=cache), 1) for _ in "12")
-    report("the first large solve after installing", first, first - second, " s of compilation", 10)
+        for work, code, target in (
+            ("the first large solve after installing", solve.format(10_000), 10),
+            ("then the first with `Smooth`", smooth + "lipopt.solve(p.replace(function_class=f))", 10),
+        ):
+            first, second = (seconds(functools.partial(in_new_process, code, NUMBA_CACHE_DIR=cache), 1) for _ in "12")
+            report(work, first, first - second, " s of compilation", target)
 
 
 SECTIONS = {

@@ -19,7 +19,7 @@ _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
 _WORTH_REBUILDING, _LARGE_TREE = 0.4, 30_000
 _WORTH_A_THREAD, _CHUNK_EFFORT = 3000, 2048
-_LONGEST, _FEW_QUERIES = 12, 600
+_LONGEST = 12
 _TABLE_OCTAVES = range(-160, 64)
 _NONE = np.zeros(0)
 
@@ -43,8 +43,8 @@ class TreeSearch:
         self._spare_scratch: list[Scratch] = []
 
     def shortlist_length(self, queries: Points) -> int:
-        # The slower a search is, or the more a round's fixed cost counts, the more a longer list saves.
-        return _LONGEST if len(queries) <= _FEW_QUERIES else min(max(len(self._tree.scales), 4), _LONGEST)
+        # The slower a search is, the more a longer list saves.
+        return min(max(len(self._tree.scales), 4), _LONGEST)
 
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         tree, work = self._tree, self._work
