@@ -1,5 +1,6 @@
 """The contract between `solve` and a solver."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -71,6 +72,8 @@ class Solver(ABC):
 
 def check_limits(solver: Solver) -> None:
     """Check and store the `time_limit` and `workers` of a frozen solver while it is being built."""
+    if solver.time_limit == math.inf:
+        assign(solver, time_limit=None)
     if solver.time_limit is not None:
         assign(solver, time_limit=as_constant("time_limit", solver.time_limit))
     if solver.workers is not None:

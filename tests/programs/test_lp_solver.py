@@ -186,3 +186,7 @@ def test_bad_options_are_refused():
     for options in ({"form": "dual"}, {"tol": -1}, {"time_limit": float("nan")}):
         with pytest.raises(lipopt.InputError, match=next(iter(options))):
             replace(LP(), **options)
+
+
+def test_an_infinite_time_limit_is_no_limit():
+    assert LP(time_limit=np.inf) == LP()
