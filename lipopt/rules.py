@@ -85,6 +85,25 @@ class Constrained(Rule):
 
 
 @dataclass(frozen=True)
+class Spanned(Rule):
+    """|f − basis · w| ≤ factor · tolerance for some weights w, and ‖w‖ ≤ factor as well if they lie `in_ball`.
+
+    `basis(points)` gives the basis (N, k) and the tolerance (N,).
+    """
+
+    name: str
+    basis: Callable[[Points], tuple[Floats, Floats]]
+    factor: float
+    in_ball: bool = False
+
+    def mirrored(self) -> "Spanned":
+        return self
+
+    def scaled(self, factor: float) -> "Spanned":
+        return replace(self, factor=self.factor * factor)
+
+
+@dataclass(frozen=True)
 class Convexity(Rule):
     """f is convex, or else concave, among the points that `metric` gives the same label."""
 

@@ -17,7 +17,7 @@ from lipopt.errors import InputError
 from lipopt.limits import require_memory
 from lipopt.metrics import call_pairwise
 from lipopt.points import Points
-from lipopt.rules import Constrained, Constraints, Rows
+from lipopt.rules import Spanned
 
 _RANK_ROUNDING = 1e-14
 # A kernel computed in single precision is this far from positive semidefinite.
@@ -47,7 +47,7 @@ class KernelBall(FunctionClass):
                 raise InputError("A kernel's length scale must be positive.")
 
     def conditions(self, setting: Setting) -> tuple[Condition, ...]:
-        return (Condition(Constrained("kernel", self._unit_ball, self.radius)),)
+        return (Condition(Spanned("kernel", self._basis, self.radius, in_ball=True)),)
 
     def _gram(self, points: Points) -> Floats:
         from scipy.spatial.distance import cdist
@@ -57,20 +57,14 @@ class KernelBall(FunctionClass):
         gram: Floats = np.exp(-cdist(points.joined, points.joined, "sqeuclidean") / (2 * self.kernel**2))
         return gram
 
-    def _unit_ball(self, points: Points) -> Constraints:
-        import cvxpy
-        from scipy import sparse
-
+    def _basis(self, points: Points) -> tuple[Floats, Floats]:
         count = len(points)
         require_memory(
             _BYTES_PER_PAIR * count**2,
             f"A KernelBall on {count:,} points",
             "Use fewer rows: any subset of them still gives a valid interval.",
         )
-        factor, remainder = _factor(self._gram(points))
-        matrix = sparse.hstack([sparse.eye_array(count), sparse.csr_array(-factor)])
-        rows = Constraints.of("KernelBall", Rows(matrix, -remainder, remainder), count)
-        return replace(rows, nonlinear=(lambda x, scale: [cvxpy.norm(x[count:]) <= scale]) if factor.size else None)
+        return _factor(self._gram(points))
 
     def describe(self, setting: Setting) -> str:
         kernel = "the given kernel" if callable(self.kernel) else f"a Gaussian kernel of length {self.kernel:.6g}"

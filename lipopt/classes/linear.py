@@ -4,13 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lipopt.arrays import Floats, as_constant, assign
+import numpy as np
+
+from lipopt.arrays import EPSILON, Floats, as_constant, assign
 from lipopt.classes.base import FunctionClass, Setting
 from lipopt.conditions import Condition
 from lipopt.errors import InputError
 from lipopt.metrics import FeatureMetric
 from lipopt.points import Points
-from lipopt.rules import Constrained, Constraints, Rows
+from lipopt.rules import Spanned
+
+_WORST_CONDITION = 1e3
+_RANK_ROUNDING = 64 * EPSILON
 
 
 @dataclass(frozen=True)
@@ -33,17 +38,25 @@ class LinearInFeatures(FunctionClass):
         assign(self, tolerance=as_constant("the tolerance", self.tolerance))
 
     def conditions(self, setting: Setting) -> tuple[Condition, ...]:
-        return (Condition(Constrained("features", self._constraints)),)
+        return (Condition(Spanned("features", self._basis, self.tolerance)),)
 
-    def _constraints(self, points: Points) -> Constraints:
-        from scipy import sparse
-
-        features = FeatureMetric(self.features).coordinates(points)
-        matrix = sparse.hstack([sparse.eye_array(len(points)), sparse.csr_array(-features)])
-        return Constraints.of("LinearInFeatures", Rows(matrix, -self.tolerance, self.tolerance), len(points))
+    def _basis(self, points: Points) -> tuple[Floats, Floats]:
+        return _well_conditioned(FeatureMetric(self.features).coordinates(points)), np.ones(len(points))
 
     def describe(self, setting: Setting) -> str:
         return "Q is linear in the given features" + (f", to within {self.tolerance:.6g}" if self.tolerance else "")
 
     def _scaled(self, factor: float) -> "LinearInFeatures":
         return replace(self, tolerance=self.tolerance * factor)
+
+
+def _well_conditioned(features: Floats) -> Floats:
+    """A basis of the same span. Nearly dependent features need huge weights, which magnify a solver's tolerance."""
+    sizes = np.abs(features).max(axis=0)
+    sizes[sizes == 0] = 1.0
+    _, strengths, directions = np.linalg.svd(np.linalg.qr(features / sizes, mode="r"), full_matrices=False)
+    real = strengths > _RANK_ROUNDING * strengths[0]
+    if (_WORST_CONDITION * strengths[real] >= strengths[0]).all():
+        # They may be sparse, which a rotation would lose.
+        return features
+    return np.asarray(features @ (directions[real].T / strengths[real] / sizes[:, None]))

@@ -32,6 +32,8 @@ class Trial:
         The violation that is let pass.
     thorough
         Whether to test every row, or only the likely ones.
+    held
+        The columns that the solver holds. The others are idle, and their values mean nothing.
     scale
         A positive factor on the class's constants.
     """
@@ -40,6 +42,7 @@ class Trial:
     allowance: float
     thorough: bool
     expired: Expired
+    held: Indices
     scale: float = 1.0
 
 
@@ -110,6 +113,43 @@ class Listed(Family):
         keep = eligible & (np.bincount(row, minlength=len(merit)) == 0)
         keep[row[order[rank < count]]] = True
         return self.rows.where(keep)
+
+
+class SpanRows(Family):
+    """|value_p − basis_p · w| ≤ tolerance_p at each point p, with the weights w as variables."""
+
+    generates = False
+
+    def __init__(self, name: str, columns: Columns, values: Values, basis: Floats, tolerance: Floats) -> None:
+        self.values, self._basis, self._tolerance = values, basis, tolerance
+        self._sizes = np.maximum(basis.max(axis=0), -basis.min(axis=0))
+        self.weights = columns.add(name, len(self._sizes), units=1 / np.where(self._sizes > 0, self._sizes, 1.0))
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return len(self.values), len(self.values) + self._basis.size
+
+    def rows(self, points: Indices) -> Batch:
+        basis, tolerance = self._basis[points], self._tolerance[points]
+        row, column = np.nonzero(basis)
+        terms = [self.values.terms(points), Terms(row, self.weights[column], -basis[row, column])]
+        return Batch.of(terms, points, -tolerance, tolerance, -self.values.constant[points])
+
+    def everything(self) -> Batch:
+        return self.rows(np.arange(len(self.values)))
+
+    def seed(self) -> Batch:
+        return self.everything()
+
+    def violated(self, trial: Trial) -> Batch:
+        return NO_ROWS
+
+    def intervals(self, trial: Trial) -> tuple[Floats, Floats]:
+        """The least and the most that the trial's weights allow each point's column."""
+        weights = trial.x[self.weights]
+        centres = self._basis @ weights - self.values.constant
+        room = trial.scale * self._tolerance + trial.allowance + ROUNDING * (self._sizes @ np.abs(weights))
+        return centres - room, centres + room
 
 
 class PairFamily(Family):

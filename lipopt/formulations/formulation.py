@@ -31,6 +31,8 @@ class Formulation:
     ----------
     queries
         Q at the start queries, and then at each layer's successors.
+    anchors
+        The columns of each layer's anchors, in the form that has them.
     scale
         The column, if any, of a variable that multiplies the class's constants.
     """
@@ -40,6 +42,7 @@ class Formulation:
     families: dict[str, Family] = field(default_factory=dict)
     nonlinear: list[Nonlinear] = field(default_factory=list)
     queries: list[Values] = field(default_factory=list)
+    anchors: list[Indices] = field(default_factory=list)
     scale: int | None = None
     _names: Counter[str] = field(default_factory=Counter)
 

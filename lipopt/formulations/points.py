@@ -18,22 +18,23 @@ from lipopt.conditions import Condition
 from lipopt.costs import Cost, MetricCost
 from lipopt.curvature import Curvature, gradient_limit
 from lipopt.errors import SolverError
-from lipopt.formulations.families import CostRows, Listed, TangentRows
+from lipopt.formulations.families import CostRows, Listed, SpanRows, TangentRows
 from lipopt.formulations.formulation import Formulation
 from lipopt.formulations.rows import Batch, Terms, Values, single_columns
 from lipopt.points import Points
-from lipopt.rules import Constrained, Convexity
+from lipopt.rules import Constrained, Convexity, Spanned
+
+_SIFTED_ROWS = 1000
 
 
 def point_values(system: BellmanSystem, free_scale: bool = False) -> Formulation:
     """The point-value program of `system`. With `free_scale`, one more variable multiplies the class's constants."""
-    formulation = Formulation(system)
+    formulation = _blank(system)
     if free_scale:
         formulation.scale = int(formulation.columns.add("scale", 1, lower=0.0)[0])
     sets = [system.starts, *(layer.successors for layer in system.layers)]
     times = [0, *map(system.following, range(len(system.layers)))]
     query_columns: dict[int, Indices] = {}
-    anchor_columns = []
     for time, layer in enumerate(system.layers):
         own = [index for index, at in enumerate(times) if at == time]
         members = (system.anchors, *(sets[index].points for index in own))
@@ -42,14 +43,24 @@ def point_values(system: BellmanSystem, free_scale: bool = False) -> Formulation
         name = formulation.name("Q", time)
         columns = formulation.columns.add(name, len(points), layer.low if system.equality else -np.inf, layer.high)
         formulation.columns.points[name] = points.joined
-        anchor_columns.append(columns[places[0]])
+        formulation.anchors.append(columns[places[0]])
         query_columns |= {index: columns[place] for index, place in zip(own, places[1:], strict=True)}
         for condition in layer.conditions:
             add_condition(formulation, time, condition, Values.plain(points, columns, anchors=int(places[0].max()) + 1))
     formulation.queries = [Values.plain(queries.points, query_columns[index]) for index, queries in enumerate(sets)]
-    for time, columns in enumerate(anchor_columns):
+    for time, columns in enumerate(formulation.anchors):
         formulation.families[formulation.name("bellman", time)] = Listed(_bellman_rows(formulation, time, columns))
     return formulation
+
+
+def _blank(system: BellmanSystem) -> Formulation:
+    spans = all(isinstance(each.rule, Spanned) for layer in system.layers for each in layer.conditions)
+    if not spans or len(system.anchors) * len(system.layers) < _SIFTED_ROWS:
+        return Formulation(system)
+    # This loads numba, which a small program is spared.
+    from lipopt.formulations.sifting import Sifted
+
+    return Sifted(system)
 
 
 def _distinct(members: tuple[Points, ...]) -> tuple[Points, list[Indices]]:
@@ -90,10 +101,29 @@ def add_condition(formulation: Formulation, time: int, condition: Condition, q: 
         name, bends = formulation.name("gradient", time), (-np.inf, 0.0) if rule.convex else (0.0, np.inf)
         family = TangentRows(name, formulation.columns, values, values, rule.metric, *bends)
         families[formulation.name("tangents", time)] = family
+    elif isinstance(rule, Spanned):
+        _add_span(formulation, time, rule, values)
     elif isinstance(rule, Constrained):
         _add_constraints(formulation, time, rule, values)
     else:
         raise SolverError(f"No program is known for a class whose rule is a {type(rule).__name__}.")
+
+
+def _add_span(formulation: Formulation, time: int, rule: Spanned, values: Values) -> None:
+    basis, tolerance = values.points.remember(rule.basis, lambda: rule.basis(values.points))
+    if rule.in_ball and rule.factor == 0:
+        basis = basis[:, :0]
+    name = formulation.name(f"{rule.name}_own", time)
+    family = SpanRows(name, formulation.columns, values, basis, rule.factor * tolerance)
+    formulation.families[formulation.name(rule.name, time)] = family
+    if rule.in_ball and basis.size:
+        formulation.nonlinear.append(_Placed(_unit_ball, family.weights, 0.0, rule.factor, formulation.scale))
+
+
+def _unit_ball(weights: Any, scale: Any) -> list[Any]:
+    import cvxpy
+
+    return [cvxpy.norm(weights) <= scale]
 
 
 def _add_constraints(formulation: Formulation, time: int, rule: Constrained, values: Values) -> None:
@@ -131,7 +161,7 @@ class _Placed:
 
     constraints: Callable[[Any, Any], list[Any]]
     columns: Indices
-    shift: Floats
+    shift: Floats | float
     factor: float
     scale: int | None
 

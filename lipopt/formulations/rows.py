@@ -127,6 +127,8 @@ class Columns:
         For each block of Q's values, the point of each variable.
     units
         Each variable's natural size, relative to that of Q.
+    idle
+        The variables that a solver may leave out until a row has them.
     """
 
     blocks: dict[str, slice] = field(default_factory=dict)
@@ -134,6 +136,7 @@ class Columns:
     lower: Floats = field(default_factory=lambda: np.zeros(0))
     upper: Floats = field(default_factory=lambda: np.zeros(0))
     units: Floats = field(default_factory=lambda: np.zeros(0))
+    idle: Flags = field(default_factory=lambda: np.zeros(0, bool))
 
     def add(
         self, name: str, count: int, lower: float = -np.inf, upper: float = np.inf, units: Floats | float = 1.0
@@ -145,6 +148,7 @@ class Columns:
         self.lower = np.append(self.lower, np.full(count, lower))
         self.upper = np.append(self.upper, np.full(count, upper))
         self.units = np.append(self.units, np.broadcast_to(units, count))
+        self.idle = np.append(self.idle, np.zeros(count, bool))
         return np.arange(first, first + count)
 
     def __len__(self) -> int:

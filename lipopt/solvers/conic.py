@@ -61,14 +61,15 @@ class ConicModel(Model):
         return float(objective @ solution.x) + self._gap
 
     def maximize(self, objective: Floats, seconds: float) -> Solution:
-        y = cvxpy.Variable(len(self.columns))
+        y = cvxpy.Variable(len(self.held))
         costs, size = self._scaled_objective(objective)
         lower, upper = self._scaled_limits()
         matrix = self._scaled(self.matrix)[0]
         fixed = lower == upper
         groups = [np.flatnonzero(each) for each in (fixed, ~fixed & (lower > -np.inf), ~fixed & (upper < np.inf))]
         rows = within(y, matrix, lower, upper)
-        x = cvxpy.multiply(self.unit * self.columns.units, y)
+        spread = (self.unit * self.columns.units[self.held], (self.held, np.arange(len(self.held))))
+        x = csr_array(spread, shape=(len(self.columns), len(self.held))) @ y
         others = within(y, None, *self._scaled_column_limits()) + [c for each in self._nonlinear for c in each(x)]
         problem = cvxpy.Problem(cvxpy.Maximize(costs @ y), rows + others)
         status, found = self._run(problem, seconds)

@@ -170,7 +170,7 @@ class Generation:
         if unlimited is not None:
             x = x.copy()
             x[unlimited] = np.inf
-        trial = Trial(x, allowance, unlimited is not None, clock.expired, scale)
+        trial = Trial(x, allowance, unlimited is not None, clock.expired, self.model.held, scale)
         rows = self._record(self.formulation.violated(trial))
         if not trial.thorough and len(rows) <= _FEW_ROWS:
             rows = Batch.join([rows, self._record(self.formulation.violated(replace(trial, thorough=True)))])

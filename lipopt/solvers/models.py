@@ -44,12 +44,19 @@ class Solution:
 
 
 class Model(ABC):
-    """A program that grows by rows, and is maximised again after each batch."""
+    """A program that grows by rows, and is maximised again after each batch.
+
+    Attributes
+    ----------
+    held
+        The columns that the solver sees, in its order. An idle column joins them with its first row.
+    """
 
     def __init__(self, columns: Columns, unit: float) -> None:
         self.columns, self.unit, self.origin = columns, unit, np.zeros(len(columns))
         self.lower, self.upper, self.sizes = np.zeros(0), np.zeros(0), np.zeros(0)
         self.iterations = 0
+        self.held = np.flatnonzero(~columns.idle)
         self._blocks = [csr_array((0, len(columns)))]
         self._box = np.inf
 
@@ -77,6 +84,7 @@ class Model(ABC):
 
     def add(self, rows: Batch) -> None:
         matrix, (lower, upper) = rows.matrix(len(self.columns)), rows.limits()
+        self.held = np.append(self.held, np.setdiff1d(matrix.indices[self.columns.idle[matrix.indices]], self.held))
         scaled, sizes = self._scaled(matrix)
         self._blocks.append(matrix)
         self.lower, self.upper = np.append(self.lower, lower), np.append(self.upper, upper)
@@ -86,7 +94,7 @@ class Model(ABC):
     def take_over(self, other: "Model") -> None:
         """Go on from the rows of a model whose solver has failed."""
         self.lower, self.upper, self.sizes, self.iterations = other.lower, other.upper, other.sizes, other.iterations
-        self._blocks, self._box = [other.matrix], other._box
+        self._blocks, self._box, self.held = [other.matrix], other._box, other.held
         self._added(self._scaled(self.matrix)[0], *self._scaled_limits())
 
     def slack_rows(self, x: Floats) -> Flags:
@@ -144,7 +152,10 @@ class Model(ABC):
         sizes = np.zeros(matrix.shape[0])
         np.maximum.at(sizes, row, np.abs(entries))
         sizes[sizes == 0] = 1.0
-        return csr_array((entries / sizes[row], matrix.indices, matrix.indptr), shape=matrix.shape), sizes
+        places = np.zeros(len(self.columns), matrix.indices.dtype)
+        places[self.held] = np.arange(len(self.held))
+        scaled = (entries / sizes[row], places[matrix.indices], matrix.indptr)
+        return csr_array(scaled, shape=(len(sizes), len(self.held))), sizes
 
     def _relative(self, matrix: csr_array, lower: Floats, upper: Floats, sizes: Floats) -> tuple[Floats, Floats]:
         if self.origin.any():
@@ -156,22 +167,23 @@ class Model(ABC):
         return self._relative(self.matrix, self.lower, self.upper, self.sizes)
 
     def _scaled_column_limits(self) -> tuple[Floats, Floats]:
-        gaps = (
-            _settled(limit - self.origin, np.abs(self.origin)) for limit in (self.columns.lower, self.columns.upper)
-        )
+        columns, origin = self.columns, self.origin[self.held]
+        gaps = (_settled(limit[self.held] - origin, np.abs(origin)) for limit in (columns.lower, columns.upper))
         with np.errstate(over="ignore"):
-            lower, upper = (gap / self.columns.units / self.unit for gap in gaps)
+            lower, upper = (gap / columns.units[self.held] / self.unit for gap in gaps)
         return np.maximum(lower, np.minimum(upper, 0) - self._box), np.minimum(upper, np.maximum(lower, 0) + self._box)
 
     def _scaled_objective(self, objective: Floats) -> tuple[Floats, float]:
         """Costs of at most 1, and the size that they were divided by."""
-        costs = objective * self.columns.units
+        costs = (objective * self.columns.units)[self.held]
         size = float(np.abs(costs).max()) or 1.0
         return costs / size, size
 
     def _solution(self, status: Status, y: Floats, duals: Floats) -> Solution:
+        x = np.clip(self.origin, self.columns.lower, self.columns.upper)
         with np.errstate(over="ignore"):
-            return Solution(status, self.origin + self.unit * self.columns.units * y, duals / self.sizes)
+            x[self.held] = self.origin[self.held] + self.unit * self.columns.units[self.held] * y
+            return Solution(status, x, duals / self.sizes)
 
 
 def _room(matrix: csr_array, x: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:

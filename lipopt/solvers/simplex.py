@@ -43,7 +43,7 @@ class _HighsModel(Model):
     def _run(self, seconds: float) -> Status:
         deadline = time.monotonic() + seconds
         # A run that takes longer than this is lost in rounding.
-        self._highs.set(simplex_iteration_limit=_PIVOTS_PER_ROW * (len(self.sizes) + len(self.columns) + 100))
+        self._highs.set(simplex_iteration_limit=_PIVOTS_PER_ROW * (len(self.sizes) + len(self.held) + 100))
         name = self._highs.run(seconds)
         if name not in _STATUSES and self._failures < _MOST_FAILURES:
             self._failures += 1
@@ -62,9 +62,11 @@ class RowModel(_HighsModel):
 
     def __init__(self, columns: Columns, unit: float) -> None:
         super().__init__(columns, unit, "maximize")
-        self._highs.add_columns(np.zeros(len(columns)), *self._scaled_column_limits())
 
     def _added(self, scaled: csr_array, lower: Floats, upper: Floats) -> None:
+        if (known := self._highs.raw.getNumCol()) < len(self.held):
+            limits = (limit[known:] for limit in self._scaled_column_limits())
+            self._highs.add_columns(np.zeros(len(self.held) - known), *limits)
         self._highs.add_rows(scaled, lower, upper)
 
     def _removed(self, rows: Indices) -> None:
