@@ -294,15 +294,19 @@ class TangentRows(PairFamily):
         return self._differences(k, j, below, above, slope)
 
     def violated(self, trial: Trial) -> Batch:
+        return self._violated_at(np.arange(len(self.heads)), trial)
+
+    def _violated_at(self, heads: Indices, trial: Trial) -> Batch:
         """For each head, the pair that bends most. That cuts deeper than the most violated, which is mostly far."""
         gradients, tails = trial.x[self.gradients], self.tails.at(trial.x)
         heights = self.heads.at(trial.x) - np.einsum("kc,kc->k", gradients, self._z)
         allowance = trial.allowance + ROUNDING * (np.abs(tails).max() + np.abs(gradients) @ np.abs(self._x).max(axis=0))
-        every = trial.thorough or len(heights) * len(tails) <= _CHEAP_PAIRS
+        every = trial.thorough or len(heads) * len(tails) <= _CHEAP_PAIRS
         worst, bends = np.zeros(len(heights), np.intp), np.zeros(len(heights))
-        for part in chunks(len(heights), len(tails) if every else self._near.shape[1] * self._z.shape[1]):
+        for piece in chunks(len(heads), len(tails) if every else self._near.shape[1] * self._z.shape[1]):
             if trial.expired():
                 break
+            part = heads[piece]
             if every:
                 j = np.arange(len(tails))[None]
                 level, squares = gradients[part] @ self._x.T, cdist(self._z[part], self._x, "sqeuclidean")

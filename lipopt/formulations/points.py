@@ -24,7 +24,9 @@ from lipopt.formulations.rows import Batch, Terms, Values, single_columns
 from lipopt.points import Points
 from lipopt.rules import Constrained, Convexity, Spanned
 
+# The faster ways load numba, which a program below these sizes is spared.
 _SIFTED_ROWS = 1000
+_HULL_POINTS = 200
 
 
 def point_values(system: BellmanSystem, free_scale: bool = False) -> Formulation:
@@ -57,7 +59,6 @@ def _blank(system: BellmanSystem) -> Formulation:
     spans = all(isinstance(each.rule, Spanned) for layer in system.layers for each in layer.conditions)
     if not spans or len(system.anchors) * len(system.layers) < _SIFTED_ROWS:
         return Formulation(system)
-    # This loads numba, which a small program is spared.
     from lipopt.formulations.sifting import Sifted
 
     return Sifted(system)
@@ -99,7 +100,7 @@ def add_condition(formulation: Formulation, time: int, condition: Condition, q: 
         families[formulation.name("smooth", time)] = family
     elif isinstance(rule, Convexity):
         name, bends = formulation.name("gradient", time), (-np.inf, 0.0) if rule.convex else (0.0, np.inf)
-        family = TangentRows(name, formulation.columns, values, values, rule.metric, *bends)
+        family = _convexity_rows(len(values))(name, formulation.columns, values, values, rule.metric, *bends)
         families[formulation.name("tangents", time)] = family
     elif isinstance(rule, Spanned):
         _add_span(formulation, time, rule, values)
@@ -107,6 +108,14 @@ def add_condition(formulation: Formulation, time: int, condition: Condition, q: 
         _add_constraints(formulation, time, rule, values)
     else:
         raise SolverError(f"No program is known for a class whose rule is a {type(rule).__name__}.")
+
+
+def _convexity_rows(points: int) -> type[TangentRows]:
+    if points < _HULL_POINTS:
+        return TangentRows
+    from lipopt.formulations.hull import HullRows
+
+    return HullRows
 
 
 def _add_span(formulation: Formulation, time: int, rule: Spanned, values: Values) -> None:

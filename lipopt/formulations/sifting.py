@@ -74,7 +74,8 @@ class Sifted(Formulation):
         for rows in self._bellman.values():
             np.minimum.at(limits[0], rows.sources, rows.centre + trial.scale * rows.upper)
             np.minimum.at(limits[1], rows.sources, -rows.centre - trial.scale * rows.lower)
-        return limits + trial.allowance
+        limits += trial.allowance
+        return limits
 
     def _rows(self, sources: Flags, columns: Flags) -> dict[str, Batch]:
         """These Bellman rows, and the class's rows at their points and at `columns`."""

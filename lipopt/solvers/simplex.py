@@ -65,8 +65,8 @@ class RowModel(_HighsModel):
 
     def _added(self, scaled: csr_array, lower: Floats, upper: Floats) -> None:
         if (known := self._highs.raw.getNumCol()) < len(self.held):
-            limits = (limit[known:] for limit in self._scaled_column_limits())
-            self._highs.add_columns(np.zeros(len(self.held) - known), *limits)
+            least, most = self._scaled_column_limits()
+            self._highs.add_columns(np.zeros(len(self.held) - known), least[known:], most[known:])
         self._highs.add_rows(scaled, lower, upper)
 
     def _removed(self, rows: Indices) -> None:
