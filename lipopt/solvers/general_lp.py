@@ -1,13 +1,18 @@
 """Programs with no certificate of choices, whose bound is the one that their duals prove."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+
 import numpy as np
 
 from lipopt.arrays import Floats
+from lipopt.errors import SolverError
 from lipopt.formulations.formulation import Formulation
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.conflicts import refutation
 from lipopt.solvers.generation import Clock, Generation
-from lipopt.solvers.models import Status
+from lipopt.solvers.models import Solution, Status
 
 _FAINT_WEIGHT = 1e-7
 
@@ -23,7 +28,7 @@ def solve_general(formulation: Formulation, relaxation: str, tol: float, clock: 
     system, objective = formulation.system, formulation.objective
     generation = Generation(formulation, formulation.seed())
     bound, duals, history = system.layers[0].high, None, []
-    for solution in generation.solutions(objective, tol / 10, clock):
+    for solution in _until_failure(generation.solutions(objective, tol / 10, clock)):
         if solution.status is Status.INFEASIBLE:
             raise refutation(system, generation.by_source(np.abs(solution.duals)), clock)
         proven = generation.model.dual_bound(objective, solution) + system.start_slack
@@ -34,8 +39,9 @@ def solve_general(formulation: Formulation, relaxation: str, tol: float, clock: 
     status = generation.status
     if duals is not None and system.layers[0].high == np.inf and (probe := _faint_queries(formulation, duals)).any():
         # A solver overlooks a weight below its tolerance, yet any weight on an infinite value is infinite.
-        for _ in generation.solutions(probe, tol, clock):
-            pass
+        with suppress(SolverError):
+            for _ in generation.solutions(probe, tol, clock):
+                pass
         if generation.status is not Status.OPTIMAL:
             status, bound, duals, history = generation.status, np.inf, None, []
     return SideResult(
@@ -48,6 +54,13 @@ def solve_general(formulation: Formulation, relaxation: str, tol: float, clock: 
         reason=_UNBOUNDED if status is Status.UNBOUNDED else "",
         statistics=generation.statistics,
     )
+
+
+def _until_failure(solutions: Iterator[Solution]) -> Iterator[Solution]:
+    """Each optimum is a bound, so after the first a solver's failure costs only convergence."""
+    yield from islice(solutions, 1)
+    with suppress(SolverError):
+        yield from solutions
 
 
 def _faint_queries(formulation: Formulation, duals: Floats) -> Floats:

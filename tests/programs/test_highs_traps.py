@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 import lipopt
 from lipopt.formulations.highs import Highs
-from lipopt.solvers import conic
+from lipopt.solvers import conic, simplex
 from lipopt.solvers.simplex import RowModel
 
 
@@ -63,6 +63,17 @@ def test_clarabel_takes_over_a_program_with_gradients(monkeypatch):
     expected = ends(lipopt.solve(problem, "lp"))
     monkeypatch.setattr(Highs, "run", lambda *_: "SolveError")
     assert ends(lipopt.solve(problem, "lp")) == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_failure_after_the_first_optimum_gives_a_valid_interval(monkeypatch):
+    problem, run = synthetic(15, lipopt.Smooth(2.05)), Highs.run
+    best = lipopt.solve(problem, "lp")
+    monkeypatch.setattr(conic, "_SETTINGS", ({"max_iter": 2},))
+    monkeypatch.setattr(Highs, "run", lambda self, seconds: "SolveError" if self.raw.getBasis().valid else run(self))
+    monkeypatch.setattr(simplex, "_MOST_FAILURES", 0)
+    bounds = lipopt.solve(problem, "lp")
+    assert not bounds.converged
+    assert -np.inf < bounds.lower < best.lower < best.upper < bounds.upper < np.inf
 
 
 def test_a_cone_at_its_limits_gives_no_number(monkeypatch):
