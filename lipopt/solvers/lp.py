@@ -12,7 +12,7 @@ from lipopt.curvature import SECOND_ORDER, Curvature
 from lipopt.errors import AssumptionError, InputError
 from lipopt.limits import require_memory
 from lipopt.metrics import Euclidean, PerAction, SumOfNorms
-from lipopt.rules import Convexity
+from lipopt.rules import Convexity, Spanned
 from lipopt.solvers.base import SideResult, Sides, Solver, check_limits
 from lipopt.work import Work
 
@@ -146,7 +146,9 @@ def _relaxation_beyond_envelope(system: BellmanSystem, form: Form) -> str | None
 
 def require_room(system: BellmanSystem) -> None:
     """Refuse a system whose program would not fit in memory, even with only the rows that it needs."""
-    variables = program_size(system)
+    spans = all(isinstance(each.rule, Spanned) for each in system.layers[0].conditions)
+    # A span has no gradients. Its program is that of the values alone.
+    variables = program_size(replace(envelope_part(system), equality=True) if spans else system)
     require_memory(
         _BYTES_PER_VARIABLE * variables,
         f"A program of about {variables:,} variables",
