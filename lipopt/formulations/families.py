@@ -18,6 +18,7 @@ ROUNDING = 256 * EPSILON
 
 _TINY = 1e-300
 _NEIGHBOURS = 12
+_PEERS = 8
 _CHEAP_PAIRS = 1 << 23
 _HELD_ROWS_PER_COLUMN = 8
 
@@ -207,6 +208,7 @@ class CostRows(PairFamily):
         super().__init__(heads, tails, cost.metric if isinstance(cost, MetricCost) else None)
         self._cost = cost
         self._search = LowestSum(cost, heads.points, tails.points, kept_pairs)
+        self._chosen = np.zeros(len(heads), np.intp)
 
     def rows(self, k: Indices, j: Indices) -> Batch:
         if not len(k):
@@ -237,19 +239,36 @@ class CostRows(PairFamily):
         k = np.repeat(np.arange(len(self._near)), self._near.shape[1])
         return self._cost.paired(self.heads.points[k], self.tails.points[self._near.ravel()]).reshape(self._near.shape)
 
+    @cached_property
+    def _peers(self) -> Indices:
+        return neighbours(self._metric, self.heads.points, self.heads.points, _PEERS)
+
+    def _likely_lowest(self, tails: Floats, scale: float) -> tuple[Floats, Indices]:
+        """Like `lowest`, among each head's nearest tails and the last choices of the heads around it."""
+        each = np.arange(len(self.heads))
+        sums = tails[self._near] + scale * self._near_costs
+        allowed, chosen = sums.min(axis=1), self._near[each, sums.argmin(axis=1)]
+        for offered in np.vstack([chosen[self._peers.T], self._chosen[self._peers.T]]):
+            sums = tails[offered] + scale * self._cost.paired(self.heads.points, self.tails.points[offered])
+            allowed, chosen = np.minimum(allowed, sums), np.where(sums < allowed, offered, chosen)
+        return allowed, chosen
+
     def violated(self, trial: Trial) -> Batch:
         heads, tails = self.heads.at(trial.x), self.tails.at(trial.x)
-        if trial.thorough:
+        if trial.thorough or (not self._among_themselves and len(heads) * len(tails) <= _CHEAP_PAIRS):
             allowed, chosen = self.lowest(trial.x, trial.expired, trial.scale)
+        elif not self._among_themselves:
+            with np.errstate(over="ignore"):
+                allowed, chosen = self._likely_lowest(tails, trial.scale)
         else:
             # The steepest pair cuts deeper than the most violated one, which is mostly just the farthest.
             costs, each = trial.scale * self._near_costs, np.arange(len(heads))
             sums = tails[self._near] + costs
             with np.errstate(all="ignore"):
-                best = np.nan_to_num((heads[:, None] - sums - trial.allowance) / np.abs(costs), nan=-np.inf).argmax(
-                    axis=1
-                )
+                steepness = np.nan_to_num((heads[:, None] - sums - trial.allowance) / np.abs(costs), nan=-np.inf)
+            best = steepness.argmax(axis=1)
             allowed, chosen = sums[each, best], self._near[each, best]
+        self._chosen = chosen
         rounding = ROUNDING * (np.abs(heads) + np.abs(tails[chosen]))
         k = np.flatnonzero(heads > allowed + trial.allowance + rounding)
         return self.rows(k, chosen[k])
@@ -302,22 +321,23 @@ class TangentRows(PairFamily):
         heights = self.heads.at(trial.x) - np.einsum("kc,kc->k", gradients, self._z)
         allowance = trial.allowance + ROUNDING * (np.abs(tails).max() + np.abs(gradients) @ np.abs(self._x).max(axis=0))
         every = trial.thorough or len(heads) * len(tails) <= _CHEAP_PAIRS
+        # One product gives head_k + g_k·(x_j − z_k) − tail_j.
+        planes = np.column_stack([gradients, heights, np.ones(len(heights))])
+        lifted = np.column_stack([self._x, np.ones(len(tails)), -tails])
         worst, bends = np.zeros(len(heights), np.intp), np.zeros(len(heights))
-        for piece in chunks(len(heads), len(tails) if every else self._near.shape[1] * self._z.shape[1]):
+        for piece in chunks(len(heads), 4 * len(tails) if every else self._near.shape[1] * lifted.shape[1]):
             if trial.expired():
                 break
             part = heads[piece]
             if every:
                 j = np.arange(len(tails))[None]
-                level, squares = gradients[part] @ self._x.T, cdist(self._z[part], self._x, "sqeuclidean")
+                level, squares = planes[part] @ lifted.T, cdist(self._z[part], self._x, "sqeuclidean")
             else:
                 j = self._near[part]
-                level = np.einsum("kc,kjc->kj", gradients[part], self._x[j])
+                level = np.einsum("kc,kjc->kj", planes[part], lifted[j])
                 squares = ((self._x[j] - self._z[part, None]) ** 2).sum(axis=2)
             if self._labels is not None:
                 squares[self._labels[0][part, None] != self._labels[1][j]] = np.inf
-            level += heights[part, None]
-            level -= tails[j]
             excess = level if self._below == -np.inf else -level if self._above == np.inf else np.abs(level, out=level)
             excess -= allowance[part, None] + _TINY
             with np.errstate(over="ignore", divide="ignore", invalid="ignore"):

@@ -24,6 +24,7 @@ _BOX_TOLERANCE = 1e-9
 _MOST_REFINEMENTS = 60
 _MOST_REMOVALS = 3
 _FEW_ROWS = 30
+_FEW_SHARE = 0.01
 _LEAST_SCALE = 1e-100
 
 
@@ -170,9 +171,9 @@ class Generation:
         if unlimited is not None:
             x = x.copy()
             x[unlimited] = np.inf
-        trial = Trial(x, allowance, unlimited is not None, clock.expired, self.model.held, scale)
+        trial = Trial(x, allowance, False, clock.expired, self.model.held, scale)
         rows = self._record(self.formulation.violated(trial))
-        if not trial.thorough and len(rows) <= _FEW_ROWS:
+        if len(rows) <= max(_FEW_ROWS, 0 if unlimited is None else _FEW_SHARE * len(x)):
             rows = Batch.join([rows, self._record(self.formulation.violated(replace(trial, thorough=True)))])
         return rows
 

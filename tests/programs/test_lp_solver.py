@@ -10,7 +10,8 @@ from program_cases import STARTS, SYNTHETIC, TRUTH, by_hand, ends, lipschitz_pai
 import lipopt
 from lipopt import LP
 from lipopt.assembly import build_system
-from lipopt.formulations import pricing
+from lipopt.formulations import families, pricing
+from lipopt.solvers import generation
 from lipopt.solvers.generation import Clock
 from lipopt.testing import random_problem
 
@@ -39,6 +40,18 @@ def test_pruned_pricing_finds_the_same_rows(seed, monkeypatch):
     for name, value in (("_PRUNED_PAIRS", 0), ("_GROUP", 3), ("_SCOUTS", 1)):
         monkeypatch.setattr(pricing, name, value)
     assert np.array(LP().solve(system).certificate.q) == pytest.approx(np.array(dense.certificate.q), rel=1e-7, abs=0)
+
+
+@pytest.mark.parametrize("seed", range(90, 120))
+def test_rounds_on_likely_anchors_end_at_the_same_rows(seed, monkeypatch):
+    system = build_system(random_problem(seed))
+    thorough = LP().solve(system)
+    for name, value in (("_CHEAP_PAIRS", 0), ("_NEIGHBOURS", 2), ("_PEERS", 2)):
+        monkeypatch.setattr(families, name, value)
+    monkeypatch.setattr(generation, "_FEW_ROWS", 0)
+    likely = LP().solve(system)
+    assert likely.converged
+    assert np.array(likely.certificate.q) == pytest.approx(np.array(thorough.certificate.q), rel=1e-7, abs=0)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
