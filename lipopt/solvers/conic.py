@@ -1,12 +1,14 @@
 """Models with cones or other convex constraints, on Clarabel through cvxpy."""
 
+import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import cvxpy
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array, hstack
 
 from lipopt.arrays import Flags, Floats, Indices
 from lipopt.errors import SolverError
@@ -29,6 +31,7 @@ _SETTINGS: tuple[dict[str, Any], ...] = (
     {"static_regularization_constant": 1e-10, "max_step_fraction": 0.9},
     {"equilibrate_enable": False, "max_step_fraction": 0.8},
 )
+_LONG_ROW = 200
 _RESIDUAL = 1e-7
 """The largest relative residual, or gap, of a solution that is accepted. Bounds are widened by as much."""
 
@@ -61,16 +64,32 @@ class ConicModel(Model):
         return float(objective @ solution.x) + self._gap
 
     def maximize(self, objective: Floats, seconds: float) -> Solution:
+        # A long row with two limits would be factorised twice. Stating it once is faster, but stalls more often.
+        two_limits = (self.lower > -np.inf) & (self.lower < self.upper) & (self.upper < np.inf)
+        long, deadline = two_limits & (np.diff(self.matrix.indptr) > _LONG_ROW), time.monotonic() + seconds
+        if long.any():
+            with suppress(SolverError):
+                return self._maximize(objective, seconds, long)
+        return self._maximize(objective, deadline - time.monotonic(), np.zeros_like(long))
+
+    def _maximize(self, objective: Floats, seconds: float, long: Flags) -> Solution:
+        """Solve with a variable for the level of each `long` row, which takes that row's limits."""
         y = cvxpy.Variable(len(self.held))
         costs, size = self._scaled_objective(objective)
         lower, upper = self._scaled_limits()
         matrix = self._scaled(self.matrix)[0]
+        levels, others = y, []
+        if long.any():
+            gaps = cvxpy.Variable(long.sum())
+            levels, others = cvxpy.hstack([y, gaps]), [gaps >= lower[long], gaps <= upper[long]]
+            matrix = csr_array(hstack([matrix, -eye_array(len(long), format="csc")[:, long]]))
+            lower, upper = np.where(long, 0.0, lower), np.where(long, 0.0, upper)
         fixed = lower == upper
         groups = [np.flatnonzero(each) for each in (fixed, ~fixed & (lower > -np.inf), ~fixed & (upper < np.inf))]
-        rows = within(y, matrix, lower, upper)
+        rows = within(levels, matrix, lower, upper)
         spread = (self.unit * self.columns.units[self.held], (self.held, np.arange(len(self.held))))
         x = csr_array(spread, shape=(len(self.columns), len(self.held))) @ y
-        others = within(y, None, *self._scaled_column_limits()) + [c for each in self._nonlinear for c in each(x)]
+        others += within(y, None, *self._scaled_column_limits()) + [c for each in self._nonlinear for c in each(x)]
         problem = cvxpy.Problem(cvxpy.Maximize(costs @ y), rows + others)
         status, found = self._run(problem, seconds)
         if status in (Status.UNBOUNDED, Status.OUT_OF_TIME):

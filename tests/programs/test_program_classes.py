@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 import lipopt
 from lipopt import LP, Concave, Convex, CustomClass, KernelBall, LinearInFeatures, Lipschitz, Residual, Smooth
 from lipopt.formulations import families
+from lipopt.solvers import conic
 from lipopt.testing import check_function_class
 
 CENTRES, WEIGHTS = np.array([[-0.5, 0.2], [0.4, -0.3], [0.1, 0.8]]), np.array([1.0, -0.7, 0.5])
@@ -124,7 +125,10 @@ def test_generated_rows_reach_the_optimum_over_all_pairs(function_class, constra
     assert ends(lipopt.solve(problem, "lp")) == pytest.approx(by_hand(problem, constraints), abs=2e-6)
 
 
-def test_a_kernel_ball_matches_a_cone_written_by_hand():
+@pytest.mark.parametrize("long_row", [5, 200])
+def test_a_kernel_ball_matches_a_cone_written_by_hand(long_row, monkeypatch):
+    monkeypatch.setattr(conic, "_LONG_ROW", long_row)
+
     def ball(points, values):
         u = cvxpy.Variable(len(points))
         sizes, vectors = np.linalg.eigh(gaussian(points, points))
