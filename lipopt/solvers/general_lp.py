@@ -1,8 +1,6 @@
 """Programs with no certificate of choices, whose bound is the one that their duals prove."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 
 import numpy as np
 
@@ -21,6 +19,7 @@ _UNBOUNDED = (
     "reaches: outside the hull of the data, at an action label that was never logged, or along a feature that no row "
     "pins down. A finite reward_range, or `& Lipschitz(...)`, would limit it"
 )
+_FAILED = "the numerical solver failed before it found a finite bound, as it can where points nearly coincide"
 
 
 def solve_general(formulation: Formulation, relaxation: str, tol: float, clock: Clock) -> SideResult:
@@ -28,7 +27,7 @@ def solve_general(formulation: Formulation, relaxation: str, tol: float, clock: 
     system, objective = formulation.system, formulation.objective
     generation = Generation(formulation, formulation.seed())
     bound, duals, history = system.layers[0].high, None, []
-    for solution in _until_failure(generation.solutions(objective, tol / 10, clock)):
+    for solution in _until_failure(generation, objective, tol / 10, clock):
         if solution.status is Status.INFEASIBLE:
             raise refutation(system, generation.by_source(np.abs(solution.duals)), clock)
         proven = generation.model.dual_bound(objective, solution) + system.start_slack
@@ -39,9 +38,8 @@ def solve_general(formulation: Formulation, relaxation: str, tol: float, clock: 
     status = generation.status
     if duals is not None and system.layers[0].high == np.inf and (probe := _faint_queries(formulation, duals)).any():
         # A solver overlooks a weight below its tolerance, yet any weight on an infinite value is infinite.
-        with suppress(SolverError):
-            for _ in generation.solutions(probe, tol, clock):
-                pass
+        for _ in _until_failure(generation, probe, tol, clock):
+            pass
         if generation.status is not Status.OPTIMAL:
             status, bound, duals, history = generation.status, np.inf, None, []
     return SideResult(
@@ -51,16 +49,19 @@ def solve_general(formulation: Formulation, relaxation: str, tol: float, clock: 
         history=tuple(history),
         relaxation=relaxation,
         duals=duals,
-        reason=_UNBOUNDED if status is Status.UNBOUNDED else "",
+        reason={Status.UNBOUNDED: _UNBOUNDED, Status.FAILED: _FAILED}.get(status, ""),
         statistics=generation.statistics,
     )
 
 
-def _until_failure(solutions: Iterator[Solution]) -> Iterator[Solution]:
-    """Each optimum is a bound, so after the first a solver's failure costs only convergence."""
-    yield from islice(solutions, 1)
-    with suppress(SolverError):
-        yield from solutions
+def _until_failure(generation: Generation, objective: Floats, tolerance: float, clock: Clock) -> Iterator[Solution]:
+    """Every round ends with a bound, so a solver's failure after the first costs only convergence."""
+    try:
+        yield from generation.solutions(objective, tolerance, clock)
+    except SolverError:
+        if generation.rounds == 1:
+            raise
+        generation.status = Status.FAILED
 
 
 def _faint_queries(formulation: Formulation, duals: Floats) -> Floats:

@@ -110,6 +110,8 @@ class LP(Solver):
             # The envelope is far quicker, and the answer at the time limit should be no wider than it.
             known = solve_envelope(envelope_part(system), "reduced", self.tol, clock.share(0.5)).bound
         result = solve_general(formulation, relaxation, self.tol, clock)
+        if not result.converged and self.time_limit is None and system.layers[0].envelopes:
+            known = solve_envelope(envelope_part(system), "reduced", self.tol, clock).bound
         if result.converged or result.bound <= known:
             return result
         return replace(result, bound=known, history=(known,), duals=None)

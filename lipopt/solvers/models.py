@@ -28,6 +28,7 @@ class Status(Enum):
     INFEASIBLE = "infeasible"
     UNBOUNDED = "unbounded"
     OUT_OF_TIME = "out of time"
+    FAILED = "failed"
 
 
 @dataclass(frozen=True, eq=False)

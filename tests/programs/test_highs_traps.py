@@ -65,14 +65,23 @@ def test_clarabel_takes_over_a_program_with_gradients(monkeypatch):
     assert ends(lipopt.solve(problem, "lp")) == pytest.approx(expected, rel=1e-6)
 
 
-def test_a_failure_after_the_first_optimum_gives_a_valid_interval(monkeypatch):
-    problem, run = synthetic(15, lipopt.Smooth(2.05)), Highs.run
+@pytest.mark.parametrize("slope", [False, True])
+def test_a_failure_after_the_first_round_gives_a_valid_interval(slope, monkeypatch):
+    smooth, run = lipopt.Smooth(2.05), Highs.run
+    problem = synthetic(15, smooth & lipopt.Lipschitz(2) if slope else smooth)
+    widest = lipopt.solve(synthetic(15)).width + 1e-5 if slope else np.inf
     best = lipopt.solve(problem, "lp")
     monkeypatch.setattr(conic, "_SETTINGS", ({"max_iter": 2},))
-    monkeypatch.setattr(Highs, "run", lambda self, seconds: "SolveError" if self.raw.getBasis().valid else run(self))
+
+    def failing(highs, seconds):
+        # Only the program with gradients has this many columns.
+        return "SolveError" if highs.raw.getBasis().valid and highs.raw.getNumCol() > 50 else run(highs, seconds)
+
+    monkeypatch.setattr(Highs, "run", failing)
     monkeypatch.setattr(simplex, "_MOST_FAILURES", 0)
     bounds = lipopt.solve(problem, "lp")
     assert not bounds.converged
+    assert bounds.width < widest
     assert -np.inf < bounds.lower < best.lower < best.upper < bounds.upper < np.inf
 
 
