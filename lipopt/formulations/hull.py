@@ -28,6 +28,9 @@ class HullRows(TangentRows):
     A point whose blend is lost in rounding gets its gradient and tangent rows after all.
     """
 
+    # Slack blends stay. Without them the solution swings from round to round, through nearly singular bases.
+    generates = False
+
     def __init__(
         self, name: str, columns: Columns, heads: Values, tails: Values, metric: Norm, below: float, above: float
     ) -> None:
