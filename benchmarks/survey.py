@@ -202,9 +202,9 @@ CASES = {
     "class: Smooth alone": (solving(synthetic(lipopt.Smooth(2.05))), LARGE),
     "class: Convex & Lipschitz": (
         solving(synthetic(PLAIN & lipopt.Residual(lambda s, a: -(s**2 + a**2)[:, 0], lipopt.Convex()))),
-        TINY,
+        (30, 200, 2000),
     ),
-    "class: LinearInFeatures": (solving(synthetic(lipopt.LinearInFeatures(fourier, tolerance=0.3))), MEDIUM),
+    "class: LinearInFeatures": (solving(synthetic(lipopt.LinearInFeatures(fourier, tolerance=0.3))), LARGE),
     "class: KernelBall": (solving(synthetic(lipopt.KernelBall(laplace_kernel, radius=100.0))), TINY),
     "class: CustomClass, all pairs": (solving(synthetic(lipopt.CustomClass(all_pairs))), (5, 15, 150)),
     "solver: value iteration": (solving(partial(discounted, dims=4, gamma=0.9), "value-iteration"), MEDIUM),

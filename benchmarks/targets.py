@@ -132,7 +132,7 @@ def cores(_):
         problem = discounted(rows, dims)
         solves = [functools.partial(lipopt.solve, problem, lipopt.MinPlus(workers=workers)) for workers in (1, 2)]
         # In turns, so that a drift in the machine's speed falls on both.
-        one, two = np.min([[seconds(solve, 1) for solve in solves] for _ in range(2 if rows > 1e5 else 7)], axis=0)
+        one, two = np.min([[seconds(solve, 1) for solve in solves] for _ in range(4 if rows > 1e5 else 20)], axis=0)
         report(f"two cores, {rows:,} rows, {dims} dimensions", two, one / two, "× faster than one", "1.7×")
 
 

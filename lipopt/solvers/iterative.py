@@ -5,8 +5,6 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from lipopt.arrays import as_constant, assign
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate, opposite_values, start_bound
@@ -35,8 +33,6 @@ class EnvelopeSolver(Solver):
 
     def __post_init__(self) -> None:
         assign(self, tol=as_constant("tol", self.tol))
-        if self.time_limit == np.inf:
-            assign(self, time_limit=None)
         check_limits(self)
         if self.client is not None:
             require_client(self.client)
