@@ -117,7 +117,7 @@ def _refuse_oversize(problem: Problem, policy: Policy, atoms: float) -> None:
     point_bytes = 8 * dims * (1 if policy.deterministic else 6) + 16
     blended = any(isinstance(each.rule, Curvature) for each in problem.function_class.conditions(problem.setting()))
     choice_bytes = 16 + blended * 32 * (dims + 2)
-    search_bytes = 100 + 48 * min(max(dims, 4), 12) + 5 * choice_bytes
+    search_bytes = 100 + 8 * dims + 36 * min(max(dims, 4), 12) + 5 * choice_bytes
     working = rows * (24 * dims + 150) + queries * (point_sets * point_bytes + search_bytes)
     certificates = steps * (16 * rows + choice_bytes * queries + 4000)
     require_memory(

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lipopt.analysis.flows import reachable
-from lipopt.analysis.parts import Part, owned_by
 from lipopt.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.bellman import BellmanSystem
 from lipopt.bounds import Bounds
 from lipopt.certificates import Certificate, certify
 from lipopt.choices import CAP, Choice
 from lipopt.costs import MetricCost
+from lipopt.parts import Part, owned_by
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers import MinPlus
 from lipopt.solvers.evaluation import evaluate

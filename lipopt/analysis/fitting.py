@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipopt.analysis.parts import Part
 from lipopt.analysis.walks import Arcs, cycles, walk_from, walked
 from lipopt.arrays import EPSILON, Floats, Indices
 from lipopt.bellman import BellmanSystem
@@ -26,6 +25,7 @@ from lipopt.choices import CAP
 from lipopt.conditions import Condition
 from lipopt.costs import Cost
 from lipopt.limits import require_memory
+from lipopt.parts import Part
 from lipopt.points import Points
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.work import Work

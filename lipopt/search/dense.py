@@ -46,7 +46,7 @@ class DenseSearch:
     @np.errstate(over="ignore")
     def find(self, cost: Cost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         count, step = len(queries), _CACHED_PAIRS // len(q) + 1
-        found = Shortlist(np.zeros((count, length), np.intp), np.full((count, length), np.inf))
+        found = Shortlist.empty(count, length)
         for first in range(0, count, step):
             part = slice(first, first + step)
             costs = self._kept_costs(cost, queries, part)

@@ -79,7 +79,7 @@ class Form(NamedTuple):
 class Packets(NamedTuple):
     """The queries. Without a locality, `factor` and `radius` are empty.
 
-    `hints` holds, in packet order, the leaf that served each query last, or −1.
+    `coordinates` and `hints` are in packet order. A hint is the leaf that served the query last, or −1.
     """
 
     coordinates: Floats
@@ -289,12 +289,13 @@ def _take_up(tree: Tree, packets: Packets, first: int, count: int, length: int, 
     """Put a packet in the lanes. Those left over get a best that nothing beats."""
     lanes, local = scratch.lanes, len(packets.factor) > 0
     for lane in range(WIDTH):
-        k = _at(packets.order[first + min(lane, count - 1)])
+        position = _at(first + min(lane, count - 1))
+        k = _at(packets.order[position])
         lanes[_BEST, lane] = packets.ceiling[k] if lane < count else -np.inf
         lanes[_FACTOR, lane] = packets.factor[k] if local else 1.0
         lanes[_RADIUS, lane] = packets.radius[k] if local else np.inf
         for c in range(len(tree.scales)):
-            lanes[PACKET_ROWS + c, lane] = (packets.coordinates[k, c] - tree.origin[c]) * tree.scales[c]
+            lanes[PACKET_ROWS + c, lane] = (packets.coordinates[position, c] - tree.origin[c]) * tree.scales[c]
         for place in range(length):
             scratch.values[lane, place], scratch.places[lane, place] = packets.ceiling[k], -1
     box, dims = scratch.box, len(tree.scales)
@@ -310,8 +311,9 @@ def _put_down(tree: Tree, packets: Packets, first: int, count: int, found: Short
         packets.hints[first + lane] = scratch.places[lane, 0] // WIDTH
         for place in range(found.costs.shape[1]):
             j = scratch.places[lane, place]
-            found.anchors[k, place] = tree.rows[j // WIDTH, j % WIDTH] if j >= 0 else 0
-            found.costs[k, place] = scratch.costs[lane, place] if j >= 0 else np.inf
+            if j >= 0:
+                found.anchors[k, place] = tree.rows[j // WIDTH, j % WIDTH]
+                found.costs[k, place] = scratch.costs[lane, place]
 
 
 @kernel

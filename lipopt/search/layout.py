@@ -62,7 +62,7 @@ class Heights(NamedTuple):
     members: Floats
 
 
-def kernel_coordinates(metric: Norm, points: Points) -> Floats:
+def _kernel_coordinates(metric: Norm, points: Points) -> Floats:
     """The points' coordinates in one layout and with one set of flags, so that kernels compile once."""
     return frozen(np.ascontiguousarray(metric.coordinates(points)))
 
@@ -74,8 +74,14 @@ def _scales(metric: Norm, points: Points) -> Floats:
 def partition_of(metric: Norm, points: Points) -> Partition:
     """The points in sets of up to `WIDTH` neighbours, which are leaves for anchors and packets for queries."""
     return points.remember(
-        ("partition", metric), lambda: partition(kernel_coordinates(metric, points), _scales(metric, points), WIDTH)
+        ("partition", metric), lambda: partition(_kernel_coordinates(metric, points), _scales(metric, points), WIDTH)
     )
+
+
+def in_packets(metric: Norm, queries: Points) -> Floats:
+    """The queries' coordinates in the order of their partition, which a search then reads straight through."""
+    order = partition_of(metric, queries).order
+    return queries.remember(("in packets", metric), lambda: metric.coordinates(queries).take(order, axis=0))
 
 
 def anchor_tree(metric: Norm, anchors: Points) -> Tree:
@@ -85,7 +91,7 @@ def anchor_tree(metric: Norm, anchors: Points) -> Tree:
 
 def _grow(metric: Norm, anchors: Points) -> Tree:
     nodes, scales = partition_of(metric, anchors), _scales(metric, anchors)
-    coordinates = kernel_coordinates(metric, anchors)
+    coordinates = _kernel_coordinates(metric, anchors)
     count, leaves, dims = len(nodes.child), len(nodes.edges) - 1, len(scales)
     headed, members = np.zeros(count, np.intp), np.full((leaves // (WIDTH // 2 - 1) + 1, WIDTH), -1, np.intp)
     groups, depth = _form_groups(nodes.child, headed, members.ravel(), *np.zeros((3, count), np.intp))

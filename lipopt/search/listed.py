@@ -5,13 +5,14 @@ import numpy as np
 from lipopt.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.choices import CAP
 from lipopt.compiled import inlined, kernel
+from lipopt.search.shortlist import Listed
 
 _at = np.uintp
 _LOWEST = -np.finfo(np.float64).max
 
 
 @inlined
-def _best_listed(anchors: Indices, costs: Floats, k: int | np.uintp, q: Floats, best: float) -> tuple[float, int]:
+def _best_listed(anchors: Listed, costs: Floats, k: int | np.uintp, q: Floats, best: float) -> tuple[float, int]:
     """The least of `best` and query k's listed q_j + cost, and its place in the list, or −1."""
     leader = -1
     for place in range(costs.shape[1]):
@@ -23,7 +24,7 @@ def _best_listed(anchors: Indices, costs: Floats, k: int | np.uintp, q: Floats, 
 
 
 @kernel
-def lower_to_listed(anchors: Indices, costs: Floats, q: Floats, values: Floats, chosen: Indices) -> None:
+def lower_to_listed(anchors: Listed, costs: Floats, q: Floats, values: Floats, chosen: Indices) -> None:
     """Lower `values` (m,) to the best listed q_j + cost, and put j in `chosen` (m,) where that is less."""
     for k in range(_at(len(values))):
         values[k], place = _best_listed(anchors, costs, k, q, values[k])
@@ -54,7 +55,7 @@ def find_contenders(
 
 @kernel
 def admit(
-    anchors: Indices, costs: Floats, found: Indices, found_costs: Floats, q: Floats, values: Floats, chosen: Indices
+    anchors: Listed, costs: Floats, found: Listed, found_costs: Floats, q: Floats, values: Floats, chosen: Indices
 ) -> None:
     """Let each found anchor replace a worse listed one, and put each query's first in `values` and `chosen`."""
     for k in range(_at(len(values))):
@@ -74,7 +75,7 @@ def admit(
 
 
 @kernel
-def rank_tile(tile: Floats, rows: Indices, q: Floats, totals: Floats, anchors: Indices, costs: Floats) -> None:
+def rank_tile(tile: Floats, rows: Indices, q: Floats, totals: Floats, anchors: Listed, costs: Floats) -> None:
     """Let the anchors `rows`, with their q and their `tile` of costs, into lists that are in order of `totals`."""
     last = _at(totals.shape[1] - 1)
     for k in range(_at(len(tile))):
@@ -93,7 +94,7 @@ def rank_tile(tile: Floats, rows: Indices, q: Floats, totals: Floats, anchors: I
 
 
 @kernel
-def mark_listed(anchors: Indices, queries: Indices, listed: Flags) -> None:
+def mark_listed(anchors: Listed, queries: Indices, listed: Flags) -> None:
     """Set `listed` (n,) for the anchors in the lists of `queries`."""
     for k in queries:
         for place in range(_at(anchors.shape[1])):
@@ -102,7 +103,7 @@ def mark_listed(anchors: Indices, queries: Indices, listed: Flags) -> None:
 
 @kernel
 def improve_paths(
-    anchors: Indices,
+    anchors: Listed,
     costs: Floats,
     high: float,
     queries: Indices,

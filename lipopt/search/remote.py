@@ -15,7 +15,7 @@ from lipopt.cluster import Sent, slots, surviving
 from lipopt.costs import Cost
 from lipopt.points import Points
 from lipopt.search.local import compiled_metric, local_search
-from lipopt.search.shortlist import Shortlist
+from lipopt.search.shortlist import Listed, Shortlist
 from lipopt.work import Work
 
 _SHARDS_PER_SLOT = 2
@@ -82,7 +82,7 @@ def _shard(client: Any, cost: Cost, queries: Points) -> list[tuple[Indices, Sent
 
 def _find_in_shard(
     queries: Points, ceiling: Floats, anchors: Points, cost: Cost, q: Floats, length: int, time_limit: float | None
-) -> tuple[Indices, Floats]:
+) -> tuple[Listed, Floats]:
     with Work(1, time_limit, progress=False) as work:
         found = local_search(cost, anchors, queries, work, np.inf).find(cost, queries, q, ceiling.copy(), length)
     return found.anchors, found.costs

@@ -3,22 +3,26 @@
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lipopt.arrays import Floats, Indices
 from lipopt.costs import Cost
 from lipopt.points import Points
 from lipopt.work import Work
 
+Listed = NDArray[np.int32]
+"""Rows of the log in half the usual memory, because lists are the largest part of a solve's."""
+
 
 class Shortlist(NamedTuple):
     """Anchors (m, length) and their costs (m, length). An unused place has an infinite cost."""
 
-    anchors: Indices
+    anchors: Listed
     costs: Floats
 
     @staticmethod
     def empty(count: int, length: int) -> "Shortlist":
-        return Shortlist(np.empty((count, length), np.intp), np.empty((count, length)))
+        return Shortlist(np.zeros((count, length), np.int32), np.full((count, length), np.inf))
 
     @np.errstate(over="ignore")
     def take_leaders(self, q: Floats, values: Floats, chosen: Indices) -> None:

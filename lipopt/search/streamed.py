@@ -29,7 +29,7 @@ class StreamedSearch:
         tiles = [usable[first : first + _TILE_ANCHORS] for first in range(0, len(usable), _TILE_ANCHORS)]
         hurried = [usable[:: len(usable) // _HURRIED_ANCHORS + 1].copy()] if tiles else []
         thorough, quick = ([(rows, self._anchors[rows], q[rows]) for rows in each] for each in (tiles, hurried))
-        found = Shortlist(np.zeros((len(queries), length), np.intp), np.full((len(queries), length), np.inf))
+        found = Shortlist.empty(len(queries), length)
         for first in range(0, len(queries), _TILE_QUERIES):
             part = slice(first, first + _TILE_QUERIES)
             z, totals = queries[part], ceiling[part, None].repeat(length, axis=1)

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from lipopt.metrics import Norm
 from lipopt.points import Points
 from lipopt.search.kernels import PACKET_ROWS, TABLE_SHIFT, Form, Packets, Scratch, search_packets
 from lipopt.search.lanes import WIDTH, aligned
-from lipopt.search.layout import Heights, anchor_tree, heights_of, kernel_coordinates, partition_of
+from lipopt.search.layout import Heights, anchor_tree, heights_of, in_packets, partition_of
 from lipopt.search.shortlist import Shortlist
 from lipopt.work import Work
 
@@ -33,11 +34,13 @@ class TreeSearch:
     def __init__(self, metric: Norm, anchors: Points, queries: Points, work: Work) -> None:
         self._metric, self._anchors, self._work = metric, anchors, work
         if len(queries) >= _WORTH_A_THREAD:
-            work.map(lambda points: partition_of(metric, points), (anchors, queries))
+            builders = partial(anchor_tree, metric, anchors), partial(in_packets, metric, queries)
+            work.map(lambda build: build(), builders)
         self._tree = anchor_tree(metric, anchors)
         self._order, self._edges = partition_of(metric, queries)[:2]
         self._hints = np.full(len(queries), -1, np.intp)
         self._chunks = work.chunks(len(self._edges) - 1, least=_CHUNK_EFFORT // len(self._tree.scales) ** 2)
+        self._queries, self._coordinates = queries, in_packets(metric, queries)
         self._cost: MetricCost | None = None
         self._heights: Heights | None = None
         self._spare_scratch: list[Scratch] = []
@@ -48,17 +51,19 @@ class TreeSearch:
 
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         tree, work = self._tree, self._work
-        if tree.points.size >= _LARGE_TREE:
+        if tree.points.size >= _LARGE_TREE and queries is self._queries:
             live = np.flatnonzero(q < np.inf)
             if 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
                 smaller = TreeSearch(self._metric, self._anchors[live], queries, work)
                 found = smaller.find(cost, queries, q[live], ceiling, length)
-                return Shortlist(live.take(found.anchors), found.costs)
+                return Shortlist(live.astype(np.int32).take(found.anchors), found.costs)
         if cost is not self._cost and cost != self._cost:
             self._cost, self._form = cost, _form_of(cost, self._metric, self._anchors)
         self._heights = heights = heights_of(tree, q, self._heights)
-        coordinates, found = kernel_coordinates(self._metric, queries), Shortlist.empty(len(queries), length)
-        packets = Packets(coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
+        if queries is not self._queries:
+            self._queries, self._coordinates = queries, self._metric.coordinates(queries).take(self._order, axis=0)
+        found = Shortlist.empty(len(queries), length)
+        packets = Packets(self._coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
 
         def search(chunk: range) -> None:
             packet, scratch = chunk.start, self._borrow_scratch()

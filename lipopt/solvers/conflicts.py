@@ -8,6 +8,7 @@ from lipopt.arrays import Floats, Indices
 from lipopt.bellman import BellmanSystem
 from lipopt.errors import AssumptionError, SolverError
 from lipopt.formulations.points import point_values
+from lipopt.parts import Part
 from lipopt.policies.base import Queries
 from lipopt.solvers.generation import Clock, Generation
 from lipopt.solvers.models import Status
@@ -68,20 +69,5 @@ def _conflict(system: BellmanSystem, rows: Indices, clock: Clock) -> bool:
 
 def _restricted(system: BellmanSystem, rows: Indices) -> BellmanSystem:
     """The system of these rows alone, which ascend, and of one start query."""
-    layers = tuple(
-        replace(layer, successors=_owned_by(layer.successors, rows), slack=layer.slack[rows]) for layer in system.layers
-    )
     starts = Queries(system.starts.points[:1], np.zeros(1, np.intp), np.ones(1), 1)
-    return replace(
-        system,
-        anchors=system.anchors[rows],
-        rewards=system.rewards[rows],
-        layers=layers,
-        starts=starts,
-        start_weights=np.ones(1),
-    )
-
-
-def _owned_by(queries: Queries, rows: Indices) -> Queries:
-    own = np.flatnonzero(np.isin(queries.owners, rows))
-    return Queries(queries.points[own], np.searchsorted(rows, queries.owners[own]), queries.weights[own], len(rows))
+    return replace(Part(system, rows).of(system), starts=starts, start_weights=np.ones(1))

@@ -148,9 +148,7 @@ def _relaxation_beyond_envelope(system: BellmanSystem, form: Form) -> str | None
 
 def require_room(system: BellmanSystem) -> None:
     """Refuse a system whose program would not fit in memory, even with only the rows that it needs."""
-    spans = all(isinstance(each.rule, Spanned) for each in system.layers[0].conditions)
-    # A span has no gradients. Its program is that of the values alone.
-    variables = program_size(replace(envelope_part(system), equality=True) if spans else system)
+    variables = program_size(system)
     require_memory(
         _BYTES_PER_VARIABLE * variables,
         f"A program of about {variables:,} variables",
@@ -164,4 +162,5 @@ def program_size(system: BellmanSystem) -> int:
     points = len(system.starts) + sum(
         len(each.successors) + len(system.anchors) * system.equality for each in system.layers
     )
-    return points * (1 + system.anchors.dims * (len(layer.conditions) - len(layer.envelopes)))
+    gradients = sum(not isinstance(each.rule, Cost | Spanned) for each in layer.conditions)
+    return points * (1 + system.anchors.dims * gradients)

@@ -52,32 +52,26 @@ class MinPlus(EnvelopeSolver):
         return all(isinstance(condition.rule, Cost | Curvature) for condition in system.layers[0].conditions)
 
     def _iterate(self, system: BellmanSystem, earlier: Certificate | None, work: Work) -> SideResult:
-        layer, gamma, pairs = system.layers[0], system.gamma, expected_pairs(system)
-        queries = layer.successors
+        layer, pairs = system.layers[0], expected_pairs(system)
         envelope, at_starts = (Envelope(system.anchors, work, pairs, repeated=True) for _ in range(2))
-        q, values, choice = finite_choice(system, envelope, work)
-        if earlier is not None:
-            q, values, choice = _resumed(system, earlier.successors[0], q, values, choice)
-        target, progress = system.backup(0, values), _Progress(system)
+        q, target, choice = _first_backup(system, envelope, earlier, work)
         history: list[float] = []
-        searches, unsettled, allowed = 0, 1, self._allowed(system, 0.0)
+        progress, searches, unsettled, allowed = _Progress(system), 0, 1, self._allowed(system, 0.0)
         while unsettled and len(history) < _MOST_ROUNDS and not (history and work.expired()):
             q, settled = _next_values(system, envelope, choice, q, target, work)
             progress.note(q)
             # Only an exact search proves convergence, but quick ones make most of the progress. None blends quickly.
             for exact in (True,) if settled or choice.blend else (False, True):
-                values, choice = envelope(layer, queries.points, q, exact=exact)
-                target, searches = system.backup(0, values), searches + exact
-                change = _change(q, target)
-                rise, unsettled = max(change.max(), 0.0), progress.unsettled(q, change, allowed)
+                (target, choice), searches = _backup(system, envelope, q, exact), searches + exact
+                unsettled, rise = progress.compare(q, target, allowed)
                 # A shortlist can hold only stranded rows, and an infinite value would never come down again.
                 if unsettled and rise < np.inf:
                     break
             start_values, starts = at_starts(layer, system.starts.points, q, exact=not unsettled)
             bound = system.objective(start_values)
             allowed = self._allowed(system, bound)
-            unsettled = unsettled or progress.unsettled(q, change, allowed)
-            history.append(bound + rise / (1 - gamma))
+            unsettled = unsettled or progress.compare(q, target, allowed)[0]
+            history.append(bound + rise / (1 - system.gamma))
             work.advance(note=f"{unsettled:,} rows unsettled")
 
         converged = not unsettled and not work.expired()
@@ -106,23 +100,34 @@ class _Progress:
             self._noise = min(max(4 * self._noise, _LEAST_NOISE), _MOST_NOISE)
         self._lowest = min(self._lowest, total)
 
-    def unsettled(self, q: Floats, change: Floats, allowed: float) -> int:
-        """The number of rows whose `change` is more than `allowed` and rounding."""
+    def compare(self, q: Floats, target: Floats, allowed: float) -> tuple[int, float]:
+        """The number of rows that `target` moves by more than `allowed` and rounding, and its largest rise."""
+        change = _change(q, target)
         rounding: Floats | float = 0.0
         if self._noise:
             anchors, conditions = self._system.anchors, self._system.layers[0].conditions
             offsets = max(np.abs(each.offset(anchors)).max() for each in conditions)
             sizes = np.where(q < np.inf, np.abs(q), 0.0)
             rounding = self._noise * ((sizes if self._noise < 1000 * EPSILON else sizes.max()) + offsets)
-        return int(np.count_nonzero(np.abs(change) > allowed + rounding))
+        return int(np.count_nonzero(np.abs(change) > allowed + rounding)), max(float(change.max()), 0.0)
 
 
-def _resumed(
-    system: BellmanSystem, earlier: Choice, q: Floats, values: Floats, choice: Choice
+def _first_backup(
+    system: BellmanSystem, envelope: Envelope, earlier: Certificate | None, work: Work
 ) -> tuple[Floats, Floats, Choice]:
-    """The earlier choice in place of `choice`, if it is finite wherever that is."""
-    resumed = link_successors(system, 0, earlier).values(q)
-    return (q, resumed, earlier) if ((resumed < np.inf) | (values == np.inf)).all() else (q, values, choice)
+    """A q, its backup and their choice, which is the `earlier` one if that is finite wherever any is."""
+    q, values, choice = finite_choice(system, envelope, work)
+    if earlier is not None:
+        resumed = link_successors(system, 0, earlier.successors[0]).values(q)
+        if ((resumed < np.inf) | (values == np.inf)).all():
+            values, choice = resumed, earlier.successors[0]
+    return q, system.backup(0, values), choice
+
+
+def _backup(system: BellmanSystem, envelope: Envelope, q: Floats, exact: bool) -> tuple[Floats, Choice]:
+    layer = system.layers[0]
+    values, choice = envelope(layer, layer.successors.points, q, exact=exact)
+    return system.backup(0, values), choice
 
 
 def _next_values(
