@@ -38,6 +38,7 @@ _BYTES_PER_NODE = 220
 _WORTH_HURRYING = 3000
 _WORTH_SAMPLING = 2000
 _SAMPLE_STRIDE = 7
+_MOST_TRIMMED = 32
 
 
 def can_fit(system: BellmanSystem) -> bool:
@@ -52,27 +53,39 @@ def least_fitting_scale(
     """What `least_scale` returns, or None where only the program can tell, as when some bounds are infinite."""
     if not can_fit(system):
         return None
-    with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        fit = _fitted(system, fixed, growth, work)
+    fit = _fitted(system, fixed, growth, work)
     if fit.floor == math.inf:
         from lipopt.solvers.least_scale import no_constant_fits
 
-        raise no_constant_fits(fit.graph.rows_among(fit.conflict))
+        raise no_constant_fits(_needed(fit.graph.rows_among(fit.conflict), system, fixed, growth, work))
     return (fit.floor, fit.leverage, fit.fits) if fit.fits or work.expired() else None
 
 
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
 def _fitted(system: BellmanSystem, fixed: Floats, growth: Floats, work: Work) -> "_Fit":
     fit = _Fit(_Graph(system, fixed, growth), work, *_head_start(system, fixed, growth, work))
     fit.run()
     return fit
 
 
+def _fitted_on(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, work: Work) -> "_Fit":
+    return _fitted(Part(system, rows).of(system), fixed[:, rows], growth[:, rows], work)
+
+
+def _needed(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, work: Work) -> Indices:
+    """`rows`, which no constant fits, less each one without which that is still so."""
+    for row in rows if len(rows) <= _MOST_TRIMMED else ():
+        others = rows[rows != row]
+        if len(others) and _fitted_on(others, system, fixed, growth, work).floor == math.inf:
+            rows = others
+    return rows
+
+
 def _head_start(system: BellmanSystem, fixed: Floats, growth: Floats, work: Work) -> tuple[float, float]:
     """A sample's floor and leverage. A horizon has no quick searches, and exact ones are slow far below the floor."""
     if system.discounted or len(system.anchors) < _WORTH_SAMPLING:
         return 0.0, 0.0
-    rows = np.arange(0, len(system.anchors), _SAMPLE_STRIDE)
-    sample = _fitted(Part(system, rows).of(system), fixed[:, rows], growth[:, rows], work)
+    sample = _fitted_on(np.arange(0, len(system.anchors), _SAMPLE_STRIDE), system, fixed, growth, work)
     return (sample.floor, sample.leverage) if sample.floor < math.inf else (0.0, 0.0)
 
 

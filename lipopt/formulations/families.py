@@ -290,6 +290,7 @@ class TangentRows(PairFamily):
         numeric, labelled = (scales > 0) & (scales < np.inf), scales == np.inf
         z, x = metric.coordinates(heads.points), metric.coordinates(tails.points)
         self._z, self._x = ((each - x[0])[:, numeric] * scales[numeric] for each in (z, x))
+        self._given = z[:, numeric], x[:, numeric], scales[numeric]
         labels = np.unique(np.concatenate([z, x])[:, labelled], axis=0, return_inverse=True)[1].ravel()
         self._labels = (labels[: len(z)], labels[len(z) :]) if labelled.any() else None
         spans = np.ptp(np.concatenate([self._z, self._x]), axis=0)
@@ -306,7 +307,9 @@ class TangentRows(PairFamily):
         if self._labels is not None:
             alike = self._labels[0][k] == self._labels[1][j]
             k, j = k[alike], j[alike]
-        offsets = self._x[j] - self._z[k]
+        # The centred coordinates have lost the digits that tell near twins apart.
+        z, x, scales = self._given
+        offsets = (x[j] - z[k]) * scales
         squares = (offsets**2).sum(axis=1)
         slope = Terms(np.repeat(np.arange(len(k)), offsets.shape[1]), self.gradients[k].ravel(), offsets.ravel())
         below, above = (bend if abs(bend) == np.inf else bend * squares for bend in (self._below, self._above))

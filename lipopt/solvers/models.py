@@ -20,6 +20,7 @@ from lipopt.formulations.rows import Batch, Columns
 TOLERANCE = 1e-9
 """The feasibility tolerance of the numerical solvers, in their own units."""
 
+_LARGE_VALUE = 1e3
 _DUAL_RESIDUAL = 1e-6
 
 
@@ -131,6 +132,12 @@ class Model(ABC):
             self.origin, self.unit = x, max(worst, min(finest, self.unit / 10))
             self._limits_changed()
         return bool(worst)
+
+    def proves_conflict(self, ray: Solution) -> bool:
+        """Whether the duals add the rows up to 0 < 0, by more than the rounding of their entries could."""
+        values = np.abs(self.origin) + _LARGE_VALUE * self.unit * self.columns.units
+        rounding = 16 * EPSILON * (np.abs(ray.duals) @ (abs(self.matrix) @ values))
+        return bool(self.dual_bound(np.zeros(len(self.columns)), ray) < -rounding)
 
     def dual_bound(self, objective: Floats, solution: Solution) -> float:
         """The bound that the duals prove. A residual on a variable without a limit counts at the solution's size."""

@@ -89,7 +89,11 @@ class RowModel(_HighsModel):
             return solution
         if status is Status.INFEASIBLE:
             _, exists, ray = self._highs.raw.getDualRay()
-            return self._solution(status, np.zeros(len(costs)), ray if exists else np.zeros(len(self.sizes)))
+            solution = self._solution(status, np.zeros(len(costs)), -ray if exists else np.zeros(len(self.sizes)))
+            # Among near twins HiGHS can report a conflict that is not there.
+            if exists and not self.proves_conflict(solution):
+                raise SolverError("HiGHS found the program infeasible, but its proof does not hold.")
+            return solution
         return Solution.without_values(status)
 
 

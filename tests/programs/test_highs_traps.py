@@ -104,3 +104,14 @@ def test_another_user_of_highs_in_the_process_does_no_harm():
     highs.setOptionValue("output_flag", False)
     highs.maximize(highs.addVariable(0, 1))
     assert lipopt.solve(synthetic(10), "lp").converged
+
+
+@pytest.mark.parametrize("slope", [0.0, 86.0])
+def test_near_twins_do_not_refute_a_class_that_fits_exactly(slope):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        states = rng.uniform(-1, 1, 20) * 0.6 ** rng.integers(0, 100, 20)
+        log = lipopt.Transitions(states, states / 2, slope * states, states, discrete_actions=False)
+        flat = lipopt.Smooth(0.0) & lipopt.Lipschitz(slope + 4)
+        bounds = lipopt.solve(lipopt.Discounted(log, lambda s: s / 2, [1e-9], gamma=0.0, function_class=flat), "lp")
+        assert bounds.lower - 1e-12 <= slope * 1e-9 <= bounds.upper + 1e-12
