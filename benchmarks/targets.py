@@ -173,8 +173,10 @@ def choice(_):
     usual, worst = local._worth_compiled, (0.0, 0.0, "")
     for make, dims, rows in itertools.product((discounted, finite_horizon), (2, 4, 23, 100), (50, 150, 400, 800, 1600)):
         problem, times = make(rows, dims), []
-        for local._worth_compiled in (lambda pairs: False, lambda pairs: True, usual):
+        # In turns, so that a drift in the machine's speed falls on each.
+        for local._worth_compiled in (lambda pairs: False, lambda pairs: True, usual) * (1 if rows > 500 else 4):
             times.append(solve_seconds(problem))
+        times = np.reshape(times, (-1, 3)).min(axis=0)
         worst = max(worst, (times[2] / min(times[:2]), times[2], f"{make.__name__}, {rows} rows, {dims} dimensions"))
     report(f"the choice of search, worst of 40 cases ({worst[2]})", worst[1], worst[0], "× the better one", "1.5×")
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from lipopt.arrays import Floats, Indices
 from lipopt.compiled import inlined, kernel
+from lipopt.search.groups import Groups
 from lipopt.search.lanes import (
     WIDTH,
     Lanes,
@@ -183,8 +184,9 @@ def _look_up(argument: Lanes, lanes: Floats, form: Form) -> Lanes:
 
 
 @inlined
-def _cost(u: Lanes, v: Lanes, factor: Lanes, radius: Lanes, lanes: Floats, form: Form) -> Lanes:
-    if form.general is None:
+def _cost(u: Lanes, v: Lanes, factor: Lanes, radius: Lanes, lanes: Floats, form: Form, general: bool | None) -> Lanes:
+    # As an argument of its own, `general` spares numba the compiling of the branch that is not taken.
+    if general is None:
         return u * form.slopes[0] if form.two_lengths is None else u * form.slopes[0] + v * form.slopes[1]
     cost = minimum(_weigh(u, v, form.slopes), form.ceiling)
     if len(form.table):
@@ -208,7 +210,7 @@ def _least_costs(lows: Floats, highs: Floats, index: int, scratch: Scratch, form
     u = sqrt(_square_from_packet(box, lows, highs, index * dims, _FIRST, form.split, form))
     if form.two_lengths is not None:
         v = sqrt(_square_from_packet(box, lows, highs, index * dims, form.split, dims, form))
-    return _cost(u, v, spread(box[_at(dims), _LOW]), spread(box[_at(dims), _HIGH]), scratch.lanes, form)
+    return _cost(u, v, spread(box[_at(dims), _LOW]), spread(box[_at(dims), _HIGH]), scratch.lanes, form, form.general)
 
 
 @inlined
@@ -228,7 +230,9 @@ def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: F
     room = load(lanes, _BEST) - heights.least[_at(node)]
     if form.general is None:
         return _within(square, v, room, form)
-    return int(which_less(_cost(sqrt(square), v, load(lanes, _FACTOR), load(lanes, _RADIUS), lanes, form), room))
+    return int(
+        which_less(_cost(sqrt(square), v, load(lanes, _FACTOR), load(lanes, _RADIUS), lanes, form, form.general), room)
+    )
 
 
 @inlined
@@ -245,7 +249,7 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, length: int, scr
     q = load(heights.q, leaf)
     if form.general is None and not _within(square, v, values[k, last] - q, form):
         return
-    costs = _cost(sqrt(square), v, spread(lanes[_FACTOR, k]), spread(lanes[_RADIUS, k]), lanes, form)
+    costs = _cost(sqrt(square), v, spread(lanes[_FACTOR, k]), spread(lanes[_RADIUS, k]), lanes, form, form.general)
     totals = costs + q
     store(lanes, _COSTS, costs)
     store(lanes, _VALUES, totals)
@@ -267,11 +271,11 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, length: int, scr
 
 @inlined
 def _open_group(
-    tree: Tree, heights: Heights, group: int, worst: float, bottom: int, scratch: Scratch, form: Form
+    groups: Groups, least: Floats, head: int, worst: float, bottom: int, scratch: Scratch, form: Form
 ) -> int:
     """Stack the members whose bound is under `worst` from `bottom` up, the lowest on top, and return the new top."""
-    stack, bounds, top = scratch.stack, scratch.bounds, bottom
-    totals = _least_costs(tree.lows, tree.highs, group, scratch, form) + load(heights.members, group)
+    stack, bounds, top, group = scratch.stack, scratch.bounds, bottom, groups.headed[_at(head)]
+    totals = _least_costs(groups.lows, groups.highs, group, scratch, form) + load(least, group)
     store(scratch.lanes, _VALUES, totals)
     members = which_less(totals, worst)
     while members:
@@ -280,7 +284,7 @@ def _open_group(
         while place > bottom and bounds[_at(place - 1)] < bound:
             stack[_at(place)], bounds[_at(place)] = stack[_at(place - 1)], bounds[_at(place - 1)]
             place -= 1
-        stack[_at(place)], bounds[_at(place)] = tree.members[_at(group), lane], bound
+        stack[_at(place)], bounds[_at(place)] = groups.members[_at(group), lane], bound
     return top
 
 
@@ -319,7 +323,9 @@ def _put_down(tree: Tree, packets: Packets, first: int, count: int, found: Short
 @kernel
 def search_packets(
     tree: Tree,
+    groups: Groups,
     heights: Heights,
+    member_least: Floats,
     form: Form,
     packets: Packets,
     found: Shortlist,
@@ -328,7 +334,10 @@ def search_packets(
     stop: int,
     most_leaves: int,
 ) -> int:
-    """Search from `packet` towards `stop`, in at most `most_leaves` leaves each, and return the next packet."""
+    """Search from `packet` towards `stop`, in at most `most_leaves` leaves each, and return the next packet.
+
+    `member_least` (groups, WIDTH) repeats `heights.least` for the groups' members.
+    """
     lanes, stack, bounds, hints = scratch.lanes, scratch.stack, scratch.bounds, packets.hints
     effort, length = 0, found.costs.shape[1]
     while packet < stop and effort < _EFFORT:
@@ -350,7 +359,7 @@ def search_packets(
                 continue
             left = tree.child[_at(node)]
             if left > 0:
-                pending = _open_group(tree, heights, tree.headed[_at(node)], worst, pending, scratch, form)
+                pending = _open_group(groups, member_least, node, worst, pending, scratch, form)
                 continue
             leaves += 1
             rest = queries & (queries - 1)

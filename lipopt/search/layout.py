@@ -18,8 +18,6 @@ LABEL_SCALE = 1e200
 class Tree(NamedTuple):
     """A k-d tree of the anchors, in coordinates (x − origin) · scales, with `WIDTH` anchors to a leaf.
 
-    Several levels at a time form a *group*: up to `WIDTH` nodes that together hold the anchors of one node, their head.
-
     Attributes
     ----------
     child : (nodes,)
@@ -30,12 +28,6 @@ class Tree(NamedTuple):
     points : (leaves, d, WIDTH)
     rows : (leaves, WIDTH)
         The row in each lane. A short leaf repeats its last, at an infinite height.
-    headed : (nodes,)
-        The group that a node heads, if any. The root heads group 0.
-    members : (groups, WIDTH)
-        Each group's nodes, and then −1.
-    lows, highs : (groups, d, WIDTH)
-        Their boxes.
     depth
         The most nodes on a path from the root.
     """
@@ -45,21 +37,16 @@ class Tree(NamedTuple):
     boxes: Floats
     points: Floats
     rows: Indices
-    headed: Indices
-    members: Indices
-    lows: Floats
-    highs: Floats
     origin: Floats
     scales: Floats
     depth: int
 
 
 class Heights(NamedTuple):
-    """q in the tree's lanes (leaves, WIDTH), and its smallest value in each node and in each member (groups, WIDTH)."""
+    """q in the tree's lanes (leaves, WIDTH), and its smallest value in each node, followed by inf for no node."""
 
     q: Floats
     least: Floats
-    members: Floats
 
 
 def _kernel_coordinates(metric: Norm, points: Points) -> Floats:
@@ -93,85 +80,43 @@ def _grow(metric: Norm, anchors: Points) -> Tree:
     nodes, scales = partition_of(metric, anchors), _scales(metric, anchors)
     coordinates = _kernel_coordinates(metric, anchors)
     count, leaves, dims = len(nodes.child), len(nodes.edges) - 1, len(scales)
-    headed, members = np.zeros(count, np.intp), np.full((leaves // (WIDTH // 2 - 1) + 1, WIDTH), -1, np.intp)
-    groups, depth = _form_groups(nodes.child, headed, members.ravel(), *np.zeros((3, count), np.intp))
     # Scaling about an origin near the data keeps the digits of a large offset.
     sample = coordinates[:: len(coordinates) // 64 + 1]
     origin = np.minimum(np.maximum(0.0, sample.min(axis=0)), sample.max(axis=0))
-    lanes, members = aligned(leaves + 2 * groups, dims), members[:groups]
-    points, lows, highs = lanes[:leaves], lanes[leaves:-groups], lanes[-groups:]
-    boxes, rows = np.empty((count, dims, 2)), np.empty((leaves, WIDTH), np.intp)
-    tree = Tree(nodes.child, nodes.axis, boxes, points, rows, headed, members, lows, highs, origin, scales, depth)
-    _fit_boxes(tree, coordinates, nodes.order, nodes.edges)
-    lanes[leaves:].reshape(2, groups, dims, WIDTH)[:] = boxes[members].transpose(3, 0, 2, 1)
-    return tree
+    places = np.minimum(nodes.edges[:-1, None] + np.arange(WIDTH), nodes.edges[1:, None] - 1)
+    boxes, points, rows = np.empty((count, dims, 2)), aligned(leaves, dims), nodes.order.take(places)
+    _fit_boxes(nodes.child, rows, coordinates, origin, scales, points, boxes)
+    return Tree(nodes.child, nodes.axis, boxes, points, rows, origin, scales, nodes.depth)
 
 
 def heights_of(tree: Tree, q: Floats, out: Heights | None = None) -> Heights:
     """q (n,), laid out on the tree."""
-    if out is None:
-        leaves = len(tree.rows)
-        lanes = aligned(leaves + len(tree.members))
-        out = Heights(lanes[:leaves], np.empty(len(tree.child)), lanes[leaves:])
-    q.take(tree.rows, out=out.q, mode="clip")
-    _fit_least(tree.child, tree.rows, tree.members, *out)
-    return out
+    heights = out or Heights(aligned(len(tree.rows)), np.full(len(tree.child) + 1, np.inf))
+    q.take(tree.rows, out=heights.q, mode="clip")
+    _fit_least(tree.child, tree.rows, *heights)
+    return heights
 
 
 @kernel
-def _form_groups(
-    child: Indices, headed: Indices, members: Indices, slot: Indices, open_members: Indices, levels: Indices
-) -> tuple[int, int]:
-    """Fill `headed` and the flat `members`, and count the groups and the levels.
-
-    Groups close from the leaves up, so that the lowest, of which there are most, are the fullest. Every two that
-    close take more than `WIDTH` members and leave two, which limits their number.
-    """
-    groups = 1
+def _fit_boxes(
+    child: Indices, rows: Indices, coordinates: Floats, origin: Floats, scales: Floats, points: Floats, boxes: Floats
+) -> None:
     for node in range(len(child) - 1, -1, -1):
-        left = child[node]
-        if left < 0:
-            open_members[node] = levels[node] = 1
-            continue
-        if open_members[left] + open_members[left + 1] > WIDTH:
-            for side in range(left, left + 2):
-                if open_members[side] > 1:
-                    headed[side], open_members[side] = groups, 1
-                    groups += 1
-        open_members[node] = open_members[left] + open_members[left + 1]
-        levels[node] = 1 + max(levels[left], levels[left + 1])
-    for node in range(len(child)):
-        left = child[node]
-        if left < 0 or headed[node]:
-            members[slot[node]] = node
-        if left > 0:
-            slot[left] = headed[node] * WIDTH if headed[node] else slot[node]
-            slot[left + 1] = slot[left] + open_members[left]
-    return groups, int(levels[0])
-
-
-@kernel
-def _fit_boxes(tree: Tree, coordinates: Floats, order: Indices, edges: Indices) -> None:
-    boxes = tree.boxes
-    for node in range(len(tree.child) - 1, -1, -1):
-        left, leaf = tree.child[node], -1 - tree.child[node]
-        for lane in range(WIDTH if left < 0 else 0):
-            tree.rows[leaf, lane] = order[min(edges[leaf] + lane, edges[leaf + 1] - 1)]
-        for c in range(len(tree.scales)):
+        left, leaf = child[node], -1 - child[node]
+        for c in range(len(scales)):
             if left > 0:
                 lower = min(boxes[left, c, 0], boxes[left + 1, c, 0])
                 upper = max(boxes[left, c, 1], boxes[left + 1, c, 1])
             else:
                 lower, upper = np.inf, -np.inf
                 for lane in range(WIDTH):
-                    x = (coordinates[tree.rows[leaf, lane], c] - tree.origin[c]) * tree.scales[c]
-                    tree.points[leaf, c, lane] = x
+                    points[leaf, c, lane] = x = (coordinates[rows[leaf, lane], c] - origin[c]) * scales[c]
                     lower, upper = min(lower, x), max(upper, x)
             boxes[node, c, 0], boxes[node, c, 1] = lower, upper
 
 
 @kernel
-def _fit_least(child: Indices, rows: Indices, members: Indices, q: Floats, least: Floats, of_members: Floats) -> None:
+def _fit_least(child: Indices, rows: Indices, q: Floats, least: Floats) -> None:
     for node in range(len(child) - 1, -1, -1):
         left, leaf = child[node], -1 - child[node]
         if left > 0:
@@ -182,6 +127,3 @@ def _fit_least(child: Indices, rows: Indices, members: Indices, q: Floats, least
             q[leaf, lane] = np.inf
             lane -= 1
         least[node] = smallest(load(q, leaf))
-    for group in range(len(members)):
-        for lane in range(WIDTH):
-            of_members[group, lane] = least[members[group, lane]] if members[group, lane] >= 0 else np.inf

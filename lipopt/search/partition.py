@@ -14,21 +14,23 @@ class Partition(NamedTuple):
     """A binary tree whose leaf number l holds the points `order[edges[l]:edges[l + 1]]`.
 
     Node 0 is the root. A node's children are `child[i]` and the next, split along `axis[i]`.
-    A leaf has `child[i]` = −1 − l.
+    A leaf has `child[i]` = −1 − l. No path from the root has more than `depth` nodes.
     """
 
     order: Indices
     edges: Indices
     child: Indices
     axis: Indices
+    depth: int
 
 
 def partition(coordinates: Floats, scales: Floats, leaf_size: int) -> Partition:
     """Split points (n, d) along their widest scaled coordinate until groups have at most `leaf_size`."""
     count = len(coordinates)
-    order, columns = np.arange(count), np.zeros((5, 4 * (count // leaf_size) + 3), np.intp)
+    order, columns = np.arange(count), np.zeros((6, 4 * (count // leaf_size) + 3), np.intp)
     leaves = _split_all(coordinates, scales, leaf_size, order, np.empty(count), columns)
-    return Partition(order, columns[0, : leaves + 1].copy(), *columns[1:3, : 2 * leaves - 1].copy())
+    child, axis = columns[1:3, : 2 * leaves - 1].copy()
+    return Partition(order, columns[0, : leaves + 1].copy(), child, axis, int(columns[5].max()) + 1)
 
 
 @inlined
@@ -96,7 +98,7 @@ def _split_all(
     coordinates: Floats, scales: Floats, leaf_size: int, order: Indices, keys: Floats, columns: Indices
 ) -> int:
     """Split from left to right, so that each node starts where the last leaf ended, and count the leaves."""
-    edges, child, axis, stops, stack = columns[0], columns[1], columns[2], columns[3], columns[4]
+    edges, child, axis, stops, stack, level = columns[0], columns[1], columns[2], columns[3], columns[4], columns[5]
     stops[0], leaves = len(order), 0
     used = pending = 1
     while pending:
@@ -111,6 +113,7 @@ def _split_all(
         for i in range(first, stop):
             keys[i] = coordinates[order[i], c]
         child[node], axis[node] = used, c
+        level[used] = level[used + 1] = level[node] + 1
         stops[used], stops[used + 1] = _cut(keys, order, first, stop, leaf_size), stop
         stack[pending], stack[pending + 1] = used + 1, used
         used, pending = used + 2, pending + 2

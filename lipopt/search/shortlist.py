@@ -80,6 +80,6 @@ class RepeatedSearch:
             return
         heights, ceiling = np.empty_like(q), np.empty_like(values)
         if listed.find_contenders(q, values, self._seen_q, self._seen_values, heights, ceiling):
-            found = self._search.find(self._cost, self._queries, heights, ceiling, self._length // 3)
+            found = self._search.find(self._cost, self._queries, heights, ceiling, self._length // 2 - 1)
             listed.admit(*self.shortlist, *found, q, values, chosen)
         self._seen_q[:], self._seen_values[:] = q, values

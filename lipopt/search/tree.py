@@ -10,6 +10,7 @@ from lipopt.arrays import Floats
 from lipopt.costs import RADIUS_ROUNDING, MetricCost
 from lipopt.metrics import Norm
 from lipopt.points import Points
+from lipopt.search.groups import groups_of
 from lipopt.search.kernels import PACKET_ROWS, TABLE_SHIFT, Form, Packets, Scratch, search_packets
 from lipopt.search.lanes import WIDTH, aligned
 from lipopt.search.layout import Heights, anchor_tree, heights_of, in_packets, partition_of
@@ -18,7 +19,7 @@ from lipopt.work import Work
 
 _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
-_WORTH_REBUILDING, _LARGE_TREE = 0.4, 30_000
+_WORTH_REBUILDING, _LARGE_TREE = 0.55, 30_000
 _WORTH_A_THREAD, _CHUNK_EFFORT = 3000, 2048
 _LONGEST = 12
 _TABLE_OCTAVES = range(-160, 64)
@@ -34,9 +35,13 @@ class TreeSearch:
     def __init__(self, metric: Norm, anchors: Points, queries: Points, work: Work) -> None:
         self._metric, self._anchors, self._work = metric, anchors, work
         if len(queries) >= _WORTH_A_THREAD:
-            builders = partial(anchor_tree, metric, anchors), partial(in_packets, metric, queries)
+            builders: list[Callable[[], object]] = [
+                partial(anchor_tree, metric, anchors),
+                partial(in_packets, metric, queries),
+            ]
             work.map(lambda build: build(), builders)
         self._tree = anchor_tree(metric, anchors)
+        self._groups = anchors.remember(("groups", metric), lambda: groups_of(self._tree))
         self._order, self._edges = partition_of(metric, queries)[:2]
         self._hints = np.full(len(queries), -1, np.intp)
         self._chunks = work.chunks(len(self._edges) - 1, least=_CHUNK_EFFORT // len(self._tree.scales) ** 2)
@@ -60,6 +65,7 @@ class TreeSearch:
         if cost is not self._cost and cost != self._cost:
             self._cost, self._form = cost, _form_of(cost, self._metric, self._anchors)
         self._heights = heights = heights_of(tree, q, self._heights)
+        given = tree, self._groups, heights, heights.least.take(self._groups.members), self._form
         if queries is not self._queries:
             self._queries, self._coordinates = queries, self._metric.coordinates(queries).take(self._order, axis=0)
         found = Shortlist.empty(len(queries), length)
@@ -69,7 +75,7 @@ class TreeSearch:
             packet, scratch = chunk.start, self._borrow_scratch()
             while packet < chunk.stop:
                 leaves = _HURRIED_LEAVES if work.expired() else len(tree.rows)
-                packet = search_packets(tree, heights, self._form, packets, found, scratch, packet, chunk.stop, leaves)
+                packet = search_packets(*given, packets, found, scratch, packet, chunk.stop, leaves)
             self._spare_scratch.append(scratch)
 
         work.map(search, self._chunks)
