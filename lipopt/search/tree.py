@@ -20,7 +20,7 @@ from lipopt.work import Work
 _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
 _WORTH_REBUILDING, _LARGE_TREE = 0.55, 30_000
-_WORTH_A_THREAD, _CHUNK_EFFORT = 3000, 2048
+_WORTH_A_THREAD, _CHUNK_EFFORT, _CHUNK_COORDINATES = 3000, 2048, 300_000
 _LONGEST = 12
 _TABLE_OCTAVES = range(-160, 64)
 _NONE = np.zeros(0)
@@ -44,7 +44,9 @@ class TreeSearch:
         self._groups = anchors.remember(("groups", metric), lambda: groups_of(self._tree))
         self._order, self._edges = partition_of(metric, queries)[:2]
         self._hints = np.full(len(queries), -1, np.intp)
-        self._chunks = work.chunks(len(self._edges) - 1, least=_CHUNK_EFFORT // len(self._tree.scales) ** 2)
+        # A chunk must outlast the waking of a thread. A packet costs more in high dimension, up to the whole tree.
+        least = max(_CHUNK_EFFORT // len(self._tree.scales) ** 2, _CHUNK_COORDINATES // self._tree.points.size)
+        self._chunks = work.chunks(len(self._edges) - 1, least)
         self._queries, self._coordinates = queries, in_packets(metric, queries)
         self._cost: MetricCost | None = None
         self._heights: Heights | None = None
