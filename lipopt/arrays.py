@@ -24,11 +24,6 @@ def frozen(array: _Array) -> _Array:
     return array
 
 
-def constant(value: float, count: int) -> Floats:
-    """`count` copies of `value` in the memory of one, which matters when each step of a long horizon has its own."""
-    return np.ndarray(count, np.float64, np.float64(value).tobytes(), strides=0)
-
-
 def as_floats(name: str, value: Any) -> Floats:
     """Copy a list, array, table or tensor to float64."""
     if hasattr(value, "detach"):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lipopt.arrays import Floats, constant, times
+from lipopt.arrays import Floats, times
 from lipopt.bellman import BellmanSystem, Layer
 from lipopt.curvature import Curvature
 from lipopt.data import Transitions
@@ -38,7 +38,7 @@ def build_system(problem: Problem, like: BellmanSystem | None = None) -> Bellman
     layers = []
     for time, queries in enumerate(successors):
         conditions = problem.function_class.conditions(problem.setting(time))
-        layers.append(Layer(conditions, *problem.return_range(time), queries, constant(0.0, len(data))))
+        layers.append(Layer(conditions, *problem.return_range(time), queries, np.broadcast_to(0.0, len(data))))
     start_weights, start_slack = problem.start_weights, 0.0
     if starts.displacement is not None:
         start_slack = float(times(start_weights, variation(layers[0]).of_policy(starts)).sum())

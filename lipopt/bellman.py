@@ -106,12 +106,10 @@ class BellmanSystem:
         layer = self.layers[time]
         return self.rewards + layer.slack + self.gamma * layer.successors.average(values)
 
-    @np.errstate(over="ignore", invalid="ignore")
+    @np.errstate(over="ignore")
     def objective(self, values: Floats) -> float:
         """The bound on the return, from upper bounds at the start queries."""
-        total = float((self.mu * values).sum())
-        # A start of no weight may have an infinite bound.
-        return (float(times(self.mu, values).sum()) if math.isnan(total) else total) + self.start_slack
+        return float(times(self.mu, values).sum()) + self.start_slack
 
     @cached_property
     def mu(self) -> Floats:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices, as_constant, as_floats, assign, constant, frozen, require_finite
+from lipopt.arrays import Floats, Indices, as_constant, as_floats, assign, frozen, require_finite
 from lipopt.data import Transitions
 from lipopt.errors import InputError
 from lipopt.metrics import Metric
@@ -57,7 +57,8 @@ class Queries:
         count, atoms, action_dims = actions.shape
         points = Points.of(states.repeat(atoms, axis=0), actions.reshape(count * atoms, action_dims))
         owners = np.arange(count).repeat(atoms)
-        each = constant(weights[0], count) if atoms == 1 else np.tile(weights, count)
+        # A broadcast takes no memory, which counts when every step of a long horizon has its own queries.
+        each = np.broadcast_to(weights, count) if atoms == 1 else np.tile(weights, count)
         return Queries(points, owners, each, count, displacement, share)
 
     @cached_property

@@ -101,7 +101,7 @@ class Scratch(NamedTuple):
         The packet.
     box : (d + 1, 2)
         The range of each of its coordinates, and then its least factor and largest radius.
-    values, costs, places : (WIDTH, length or more)
+    values, costs, places : (WIDTH, length)
         Each query's leading anchors.
     stack, bounds
         The nodes still to be visited, and a lower bound on what each can offer.
@@ -236,10 +236,10 @@ def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: F
 
 
 @inlined
-def _offer(tree: Tree, heights: Heights, leaf: int, query: int, length: int, scratch: Scratch, form: Form) -> None:
-    """Let a leaf's anchors join one query's `length` leading ones."""
+def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch, form: Form) -> None:
+    """Let a leaf's anchors join one query's leading ones."""
     lanes, values, k = scratch.lanes, scratch.values, _at(query)
-    dims, last, v = len(tree.scales), _at(length - 1), spread(0.0)
+    dims, last, v = len(tree.scales), _at(values.shape[1] - 1), spread(0.0)
     square = _square_to_leaf(lanes, query, tree, leaf, _FIRST, form.split, form)
     if form.two_lengths is not None:
         if form.general is None and form.split == dims - 1:
@@ -289,7 +289,7 @@ def _open_group(
 
 
 @inlined
-def _take_up(tree: Tree, packets: Packets, first: int, count: int, length: int, scratch: Scratch) -> None:
+def _take_up(tree: Tree, packets: Packets, first: int, count: int, scratch: Scratch) -> None:
     """Put a packet in the lanes. Those left over get a best that nothing beats."""
     lanes, local = scratch.lanes, len(packets.factor) > 0
     for lane in range(WIDTH):
@@ -300,7 +300,7 @@ def _take_up(tree: Tree, packets: Packets, first: int, count: int, length: int, 
         lanes[_RADIUS, lane] = packets.radius[k] if local else np.inf
         for c in range(len(tree.scales)):
             lanes[PACKET_ROWS + c, lane] = (packets.coordinates[position, c] - tree.origin[c]) * tree.scales[c]
-        for place in range(length):
+        for place in range(scratch.values.shape[1]):
             scratch.values[lane, place], scratch.places[lane, place] = packets.ceiling[k], -1
     box, dims = scratch.box, len(tree.scales)
     for c in range(dims):
@@ -339,14 +339,14 @@ def search_packets(
     `member_least` (groups, WIDTH) repeats `heights.least` for the groups' members.
     """
     lanes, stack, bounds, hints = scratch.lanes, scratch.stack, scratch.bounds, packets.hints
-    effort, length = 0, found.costs.shape[1]
+    effort = 0
     while packet < stop and effort < _EFFORT:
         first = packets.edges[packet]
         count = packets.edges[packet + 1] - first
-        _take_up(tree, packets, first, count, length, scratch)
+        _take_up(tree, packets, first, count, scratch)
         for query in range(count):
             if hints[first + query] >= 0:
-                _offer(tree, heights, hints[first + query], query, length, scratch, form)
+                _offer(tree, heights, hints[first + query], query, scratch, form)
 
         stack[0], bounds[0], pending, leaves, worst = 0, -np.inf, 1, 0, largest(load(lanes, _BEST))
         while pending and leaves < most_leaves:
@@ -370,7 +370,7 @@ def search_packets(
                 query = first_lane(queries)
                 queries &= queries - 1
                 if hints[_at(first + query)] != -1 - left:
-                    _offer(tree, heights, -1 - left, query, length, scratch, form)
+                    _offer(tree, heights, -1 - left, query, scratch, form)
             worst = largest(load(lanes, _BEST))
 
         _put_down(tree, packets, first, count, found, scratch)

@@ -1,6 +1,5 @@
 """The search over a k-d tree of the anchors, on all cores."""
 
-import contextlib
 from collections.abc import Callable
 from functools import partial
 
@@ -13,7 +12,7 @@ from lipopt.points import Points
 from lipopt.search.groups import groups_of
 from lipopt.search.kernels import PACKET_ROWS, TABLE_SHIFT, Form, Packets, Scratch, search_packets
 from lipopt.search.lanes import WIDTH, aligned
-from lipopt.search.layout import Heights, anchor_tree, heights_of, in_packets, partition_of
+from lipopt.search.layout import Heights, Tree, anchor_tree, heights_of, in_packets, partition_of
 from lipopt.search.shortlist import Shortlist
 from lipopt.work import Work
 
@@ -21,7 +20,6 @@ _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
 _WORTH_REBUILDING, _LARGE_TREE = 0.55, 30_000
 _WORTH_A_THREAD, _CHUNK_EFFORT, _CHUNK_COORDINATES = 3000, 2048, 300_000
-_LONGEST = 12
 _TABLE_OCTAVES = range(-160, 64)
 _NONE = np.zeros(0)
 
@@ -50,11 +48,10 @@ class TreeSearch:
         self._queries, self._coordinates = queries, in_packets(metric, queries)
         self._cost: MetricCost | None = None
         self._heights: Heights | None = None
-        self._spare_scratch: list[Scratch] = []
 
     def shortlist_length(self, queries: Points) -> int:
         # The slower a search is, the more a longer list saves.
-        return min(max(len(self._tree.scales), 4), _LONGEST)
+        return min(max(len(self._tree.scales), 4), 12)
 
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         tree, work = self._tree, self._work
@@ -74,22 +71,20 @@ class TreeSearch:
         packets = Packets(self._coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
 
         def search(chunk: range) -> None:
-            packet, scratch = chunk.start, self._borrow_scratch()
+            packet, scratch = chunk.start, _scratch_for(tree, length)
             while packet < chunk.stop:
                 leaves = _HURRIED_LEAVES if work.expired() else len(tree.rows)
                 packet = search_packets(*given, packets, found, scratch, packet, chunk.stop, leaves)
-            self._spare_scratch.append(scratch)
 
         work.map(search, self._chunks)
         return found
 
-    def _borrow_scratch(self) -> Scratch:
-        with contextlib.suppress(IndexError):
-            return self._spare_scratch.pop()
-        dims, shape, size = len(self._tree.scales), (WIDTH, _LONGEST), WIDTH * self._tree.depth
-        leaders = np.empty(shape), np.empty(shape), np.empty(shape, np.intp)
-        lanes, box = aligned(PACKET_ROWS + dims), np.empty((dims + 1, 2))
-        return Scratch(lanes, box, *leaders, np.empty(size, np.intp), np.empty(size))
+
+def _scratch_for(tree: Tree, length: int) -> Scratch:
+    dims, shape, size = len(tree.scales), (WIDTH, length), WIDTH * tree.depth
+    leaders = np.empty(shape), np.empty(shape), np.empty(shape, np.intp)
+    lanes, box = aligned(PACKET_ROWS + dims), np.empty((dims + 1, 2))
+    return Scratch(lanes, box, *leaders, np.empty(size, np.intp), np.empty(size))
 
 
 def _form_of(cost: MetricCost, metric: Norm, anchors: Points) -> Form:

@@ -136,3 +136,18 @@ def test_nearly_dependent_features_give_the_bounds_of_their_span():
 
     plain, hard = (lipopt.solve(synthetic(60, LinearInFeatures(each, 1.0))) for each in (features, skewed))
     assert ends(hard) == pytest.approx(ends(plain), rel=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sifted_rows_hold_a_known_return(seed):
+    def q(states, actions):
+        return 2 * states[:, 0] - actions[:, 0] + 0.05 * np.sin(9 * states[:, 0])
+
+    rng = np.random.default_rng(seed)
+    states, actions = rng.uniform(-1, 1, (2, 1500, 1))
+    following, start = 0.6 * states + 0.3 * actions, rng.uniform(-1, 1, (1, 1))
+    log = lipopt.Transitions(states, actions, q(states, actions) - 0.9 * q(following, -following), following)
+    planes = lipopt.LinearInFeatures(lambda s, a: np.hstack([s**0, s, a]), tolerance=0.05)
+    bounds = lipopt.solve(lipopt.Discounted(log, np.negative, start, gamma=0.9, function_class=planes))
+    assert bounds.lower <= q(start, -start)[0] <= bounds.upper
+    assert bounds.width < 1
