@@ -61,16 +61,3 @@ class Dense:
 
     def nearest_query_seconds(self):
         return seconds(lambda: cKDTree(self.anchors).query(self.queries, workers=-1))
-
-    def value_iteration(self, tolerance=1e-6):
-        """Both bounds, and the sweeps taken, by Tang's iteration on a stored cost matrix: NumPy's fastest way."""
-        costs, first, bounds = self._costs(self.queries), self._costs(self.starts), []
-        work, sweeps = np.empty_like(costs), 0
-        for sign in (-1, 1):
-            q = (sign * self.rewards + self.gamma * costs.diagonal()) / (1 - self.gamma)
-            change, scale = np.inf, np.abs(self.rewards).max()
-            while change > tolerance * (1 - self.gamma) * max(scale, abs(q.min())):
-                q, before = sign * self.rewards + self.gamma * np.add(costs, q, out=work).min(1), q
-                change, sweeps = np.abs(q - before).max(), sweeps + 1
-            bounds.append(sign * (first + q).min(1).mean())
-        return bounds, sweeps

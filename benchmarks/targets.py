@@ -5,7 +5,6 @@ Usage: python benchmarks/targets.py [SECTION ...] [--door FILE]
 
 import argparse
 import functools
-import itertools
 import os
 import subprocess
 import sys
@@ -18,9 +17,6 @@ from baselines import Dense, seconds
 from workloads import discounted, finite_horizon, logged
 
 import lipopt
-from lipopt.assembly import build_system
-from lipopt.certificates import certify
-from lipopt.search import local
 from lipopt.testing import Synthetic
 
 
@@ -101,39 +97,9 @@ def iteration(_):
     report_by_regime("10,000 rows, 4 dimensions", trials, "value iteration", "300×")
 
 
-def without_solving(bounds):
-    """What any solver here must do besides: call the policy, and check both certificates."""
-    system = build_system(bounds.problem)
-    return certify(system.mirrored(), bounds.certificate.lower), certify(system, bounds.certificate.upper)
-
-
-def small(_):
-    for rows, logs in ((100, 24), (300, 24), (1000, 12), (3000, 3)):
-        trials, fixed = [], []
-        for seed in range(logs):
-            problem, found = discounted(rows, (2, 4)[seed % 2], seed=seed), []
-            dense = seconds(lambda p=problem, f=found: f.append(Dense(p).value_iteration()))
-            bounds, time = lipopt.solve(problem), solve_seconds(problem)
-            np.testing.assert_allclose(found[0][0], [bounds.lower, bounds.upper], rtol=1e-4)
-            trials.append((time, dense / time, found[0][1]))
-            fixed.append(seconds(functools.partial(without_solving, bounds)))
-        report_by_regime(f"{rows:,} rows, 2 and 4 dimensions", trials, "NumPy", "20×" if rows >= 1000 else "1×")
-        share = np.median(fixed) / np.median(trials, axis=0)[0]
-        report(f"{rows:,} rows; the policy and the proof alone", np.median(fixed), share, " of the solve", "none")
-
-
 def discount(_):
     low, high = (solve_seconds(discounted(100_000, 4, gamma=gamma)) for gamma in (0.9, 0.9999))
     report("γ = 0.9999, 100,000 rows, 4 dimensions", high, high / low, "× the time at γ = 0.9", "2×")
-
-
-def cores(_):
-    for rows, dims in ((100_000, 2), (100_000, 4), (1_000_000, 4), (10_000, 23)):
-        problem = discounted(rows, dims)
-        solves = [functools.partial(lipopt.solve, problem, lipopt.MinPlus(workers=workers)) for workers in (1, 2)]
-        # In turns, so that a drift in the machine's speed falls on both.
-        one, two = np.min([[seconds(solve, 1) for solve in solves] for _ in range(4 if rows > 1e5 else 20)], axis=0)
-        report(f"two cores, {rows:,} rows, {dims} dimensions", two, one / two, "× faster than one", "1.7×")
 
 
 def smooth(_):
@@ -169,16 +135,11 @@ def atoms(_):
 
 
 def choice(_):
-    """The automatic choice of search against the better of the two, forced, once the kernels are loaded."""
-    usual, worst = local._worth_compiled, (0.0, 0.0, "")
-    for make, dims, rows in itertools.product((discounted, finite_horizon), (2, 4, 23, 100), (50, 150, 400, 800, 1600)):
-        problem, times = make(rows, dims), []
-        # In turns, so that a drift in the machine's speed falls on each.
-        for local._worth_compiled in (lambda pairs: False, lambda pairs: True, usual) * (1 if rows > 500 else 4):
-            times.append(solve_seconds(problem))
-        times = np.reshape(times, (-1, 3)).min(axis=0)
-        worst = max(worst, (times[2] / min(times[:2]), times[2], f"{make.__name__}, {rows} rows, {dims} dimensions"))
-    report(f"the choice of search, worst of 40 cases ({worst[2]})", worst[1], worst[0], "× the better one", "1.5×")
+    """What a loop of small solves gains by asking for the k-d tree, once its kernels are loaded."""
+    for rows in (100, 500, 2000):
+        problem = discounted(rows, 4)
+        automatic, tree = (solve_seconds(problem, lipopt.MinPlus(search=name)) for name in ("auto", "kdtree"))
+        report(f'`search="kdtree"`, {rows:,} rows, 4 dimensions', tree, automatic / tree, "× as fast as `auto`", "none")
 
 
 def cluster(_):
@@ -220,9 +181,7 @@ SECTIONS = {
         horizon,
         large,
         memory,
-        small,
         discount,
-        cores,
         smooth,
         atoms,
         choice,

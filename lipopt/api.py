@@ -151,7 +151,7 @@ class _Job:
                 # That program is infeasible whenever the test would fail.
                 return all(side.converged for side in sides)
             return self._test(solver, system, MinPlus(time_limit=limit).solve_sides(system))
-        with Work(solver.workers, limit, client=solver.client) as work:
+        with Work(solver.workers, limit, client=solver.client, search=solver.search) as work:
             refute_crossing(system, lower, upper, work)
             return not work.expired()
 

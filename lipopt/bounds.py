@@ -186,7 +186,7 @@ class Bounds:
             return np.array([self._solve_from(system, queries, owner, time) for owner in range(queries.count)])
         layer, q, points = system.layers[time], side.certificate.q[time], queries.points
         opposite = opposite_values(system, side.certificate.opposite, time)
-        with Work(self.solver.workers) as work:
+        with Work(self.solver.workers, search=self.solver.search) as work:
             choice = Envelope(system.anchors, work, 5 * len(q) * len(points))(layer, points, q, opposite=opposite)[1]
         values = link(layer, system.anchors, points, choice).values(q, opposite)
         return queries.average(values) + average_rounding(queries) * queries.average(np.abs(values))

@@ -28,9 +28,15 @@ class Work:
     """A context for one solve. Its threads end with it, which keeps a later fork safe."""
 
     def __init__(
-        self, workers: int | None = None, time_limit: float | None = None, progress: bool = True, client: Any = None
+        self,
+        workers: int | None = None,
+        time_limit: float | None = None,
+        progress: bool = True,
+        client: Any = None,
+        search: str = "auto",
     ) -> None:
         self.client = client
+        self.search = search
         self.workers = workers or available_cores()
         self._started = time.monotonic()
         self._deadline = self._started + (math.inf if time_limit is None else time_limit)

@@ -1,6 +1,5 @@
 """Metrics made of weighted Euclidean norms."""
 
-import sys
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Self
@@ -51,14 +50,15 @@ class Norm(Metric):
         z, x = self.coordinates(queries), self.coordinates(anchors)
         weights = self.scales(anchors)
         # Importing SciPy takes far longer than a small problem does.
-        cold = x.size < _WORTH_IMPORTING and "scipy.spatial" not in sys.modules
+        small = x.size < _WORTH_IMPORTING
         if (
-            cold
+            small
             or directions
             or not np.isfinite(weights).all()
             or anchors.remember(("tiny", self), lambda: _has_tiny(x))
         ):
-            return self._measure(z[:, None], x[None], anchors, directions)
+            # With the anchors innermost in memory, NumPy's loops are long.
+            return self._measure(z[:, None], np.asfortranarray(x)[None], anchors, directions)
         from scipy.spatial.distance import cdist
 
         return tuple(

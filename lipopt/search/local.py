@@ -1,6 +1,4 @@
-"""The choice of a search in this process."""
-
-import sys
+"""The choice of a search. Each breaks ties in its own way, so the choice rests on the problem and the options alone."""
 
 from lipopt.costs import Cost, MetricCost
 from lipopt.metrics import Norm
@@ -9,34 +7,29 @@ from lipopt.search.dense import MOST_PAIRS, DenseSearch
 from lipopt.search.shortlist import Search
 from lipopt.work import Work
 
-# Once loaded, the compiled search wins at any size. Loading it pays for one job of so many pairs, or for jobs that
-# add up to more, by when NumPy has taken about as long. A job's fixed cost counts as `_LEAST_JOB` pairs.
-_WORTH_LOADING, _WORTH_LOADING_IN_ALL, _LEAST_JOB = 100_000_000, 400_000_000, 1_000_000
+SEARCHES = ("auto", "numpy", "kdtree")
 
-_pairs_in_numpy = 0.0
+# NumPy visits so many pairs in about the time that it takes to load numba and the cached kernels.
+_WORTH_LOADING = 100_000_000
 
 
 def compiled_metric(cost: object) -> Norm | None:
-    """The metric of a cost that the compiled search can take, and otherwise None."""
+    """The metric of a cost that the k-d tree can take, and otherwise None."""
     return cost.metric if isinstance(cost, MetricCost) and isinstance(cost.metric, Norm) else None
 
 
 def local_search(cost: Cost, anchors: Points, queries: Points, work: Work, pairs: float) -> Search:
-    """The compiled search if it can take `cost` and pays for a job of so many `pairs`, and otherwise a dense one."""
-    if (metric := compiled_metric(cost)) is not None and _worth_compiled(pairs):
+    """The search that `work` asks for, or the one that suits a job in which dense searches would visit `pairs`."""
+    storable = len(anchors) * len(queries) <= MOST_PAIRS
+    small = storable and pairs <= _WORTH_LOADING
+    wants_tree = not small if work.search == "auto" else work.search == "kdtree"
+    metric = compiled_metric(cost)
+    if wants_tree and metric is not None:
         from lipopt.search.tree import TreeSearch
 
         return TreeSearch(metric, anchors, queries, work)
-    if len(anchors) * len(queries) <= MOST_PAIRS:
+    if storable:
         return DenseSearch(anchors)
     from lipopt.search.streamed import StreamedSearch
 
     return StreamedSearch(anchors, work)
-
-
-def _worth_compiled(pairs: float) -> bool:
-    global _pairs_in_numpy
-    if "lipopt.search.tree" in sys.modules:
-        return True
-    _pairs_in_numpy += max(pairs, _LEAST_JOB)
-    return pairs > _WORTH_LOADING or _pairs_in_numpy > _WORTH_LOADING_IN_ALL

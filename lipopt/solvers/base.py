@@ -56,6 +56,7 @@ class Solver(ABC):
     time_limit: float | None = None
     workers: int | None = None
     client: Any = None
+    search: str = "auto"
 
     @abstractmethod
     def solve(self, system: BellmanSystem) -> SideResult:

@@ -11,9 +11,9 @@ from lipopt.certificates import Certificate, opposite_values, start_bound
 from lipopt.cluster import require_client
 from lipopt.costs import Cost
 from lipopt.curvature import SECOND_ORDER, Curvature
-from lipopt.errors import SolverError
+from lipopt.errors import InputError, SolverError
 from lipopt.search.envelope import Envelope, expected_pairs
-from lipopt.search.local import compiled_metric
+from lipopt.search.local import SEARCHES, compiled_metric
 from lipopt.solvers.base import SideResult, Sides, Solver, check_limits
 from lipopt.solvers.viterbi import viterbi
 from lipopt.work import Work
@@ -30,12 +30,15 @@ class EnvelopeSolver(Solver):
     workers: int | None = None
     progress: bool = True
     client: Any = None
+    search: str = "auto"
 
     def __post_init__(self) -> None:
         assign(self, tol=as_constant("tol", self.tol))
         check_limits(self)
         if self.client is not None:
             require_client(self.client)
+        if not isinstance(self.search, str) or self.search not in SEARCHES:
+            raise InputError(f"search must be one of {list(SEARCHES)}, not {self.search!r}.")
 
     def __getstate__(self) -> dict[str, Any]:
         # A result holds its solver, and must stay picklable, which a client is not.
@@ -59,7 +62,7 @@ class EnvelopeSolver(Solver):
             raise SolverError(
                 f'{type(self).__name__} has no envelope for this function class. Use solver="auto" or solver="lp".'
             )
-        with Work(self.workers, self.time_limit, self.progress, self.client) as work:
+        with Work(self.workers, self.time_limit, self.progress, self.client, self.search) as work:
             work.total = None if system.discounted else len(jobs) * len(system.layers)
 
             def run(job: tuple[BellmanSystem, Certificate | None]) -> SideResult:

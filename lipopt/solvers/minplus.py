@@ -46,6 +46,9 @@ class MinPlus(EnvelopeSolver):
         Whether a long solve shows a bar, on a terminal or in a notebook.
     client
         A `dask.distributed.Client`, over whose workers the exact searches spread their queries.
+    search
+        "numpy" prices all pairs, and "kdtree" walks a compiled tree wherever the metric is a norm. "auto" chooses
+        by the problem's size. Their bounds agree, but among equally good rows each has its own favourite.
     """
 
     def accepts(self, system: BellmanSystem) -> bool:

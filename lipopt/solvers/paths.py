@@ -4,7 +4,6 @@
 """
 
 import functools
-import sys
 from collections.abc import Callable, MutableSequence, Sequence
 from typing import Any
 
@@ -15,7 +14,8 @@ from lipopt.choices import CAP, Choice
 from lipopt.policies.base import Queries
 
 _DONE, _WAITING, _ON_PATH = range(3)
-_WORTH_LOADING = 20_000
+# From about this many rows, the search has loaded numba in any case.
+_WORTH_LOADING = 2500
 
 
 def follow(
@@ -69,7 +69,7 @@ def path_values(steps: Floats, successors: Indices, gamma: float) -> Floats:
     """The solution (n,) of q = steps + γ q[successors]."""
     count = len(steps)
     q: Any
-    if count >= _WORTH_LOADING or "lipopt.compiled" in sys.modules:
+    if count >= _WORTH_LOADING:
         q, states, path = np.zeros(count + 1), np.zeros(count + 1, np.int8), np.empty(count, np.intp)
         compiled_follow()(np.arange(count), steps, successors, gamma, q, states, path)
     else:

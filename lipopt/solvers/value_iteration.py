@@ -37,7 +37,7 @@ class ValueIteration(EnvelopeSolver):
     max_iter
         The most sweeps. By default full sweeps run to the tolerance, and subsampled ones for
         20 · rows / (subsample · (1 − γ)) sweeps.
-    tol, time_limit, workers, progress, client
+    tol, time_limit, workers, progress, client, search
         As for `MinPlus`.
     """
 

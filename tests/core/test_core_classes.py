@@ -40,19 +40,19 @@ COSTS = {
 
 @pytest.mark.parametrize("solver", ["minplus", "value-iteration"])
 @pytest.mark.parametrize("name", MEMBERS)
-def test_bounds_match_the_reference(search, name, solver):
+def test_bounds_match_the_reference(solve, name, solver):
     for seed in range(2):
         problem, _ = member(name, seed)
         fall = COSTS[name] if "Local" in name else None
         reference = Reference(problem, certain(problem.policy), COSTS[name], fall=fall)
-        bounds, points = lipopt.solve(problem, solver), joined(problem.data)[:20] * 0.9
+        bounds, points = solve(problem, solver), joined(problem.data)[:20] * 0.9
         assert bounds.converged
         assert ends(bounds) == close(reference.bounds())
         assert np.array(bounds.q_bounds(points[:, :2], points[:, 2:])) == close(reference.q_bounds(points))
 
 
 @pytest.mark.parametrize("name", MEMBERS)
-def test_finite_horizon_bounds_match_the_reference(search, name):
+def test_finite_horizon_bounds_match_the_reference(solve, name):
     given, _ = member(name, 2)
     wide = given.function_class.scaled(300)
     options = {"horizon": 3, "function_class": wide, "reward_range": given.reward_range}
@@ -63,7 +63,7 @@ def test_finite_horizon_bounds_match_the_reference(search, name):
         return baseline + 300 * (COSTS[name](z, x) - baseline)
 
     reference = Reference(problem, certain(problem.policy), cost, fall=cost if "Local" in name else None)
-    assert ends(lipopt.solve(problem, check=False)) == close(reference.bounds())
+    assert ends(solve(problem, check=False)) == close(reference.bounds())
 
 
 @pytest.mark.parametrize("name", [*MEMBERS, "LipschitzSystem with γK ≥ 1"])
@@ -74,12 +74,12 @@ def test_the_truth_is_inside(name):
 
 
 @pytest.mark.parametrize("name", MEMBERS)
-def test_a_q_well_outside_is_refuted(search, name):
+def test_a_q_well_outside_is_refuted(solve, name):
     function_class, q, factor = MEMBERS[name]
     for seed in range(3):
         problem, _ = made_for(lambda points: factor * q(points), function_class, seed, terminating=0.5)
         with pytest.raises(lipopt.AssumptionError):
-            lipopt.solve(problem)
+            solve(problem)
 
 
 @pytest.mark.parametrize("name", MEMBERS)
@@ -101,14 +101,14 @@ def test_an_intersection_is_no_wider_than_its_parts(name):
         assert alone.lower - 1e-9 <= both.lower <= both.upper <= alone.upper + 1e-9
 
 
-def test_an_expanding_system_has_the_modulus_of_the_series(search):
+def test_an_expanding_system_has_the_modulus_of_the_series(solve):
     def cost(z, x):
         gap = 1.125 * sum_of_norms(1, 3, 1)(z, x)
         later = sum(0.5**t * np.minimum(2.5, 3.5 ** (t - 1) * gap) for t in range(1, 50))
         return np.minimum(2.5, sum_of_norms(1, 1, 0.25)(z, x)) + later
 
     problem, _ = chaotic(0)
-    assert ends(lipopt.solve(problem)) == close(Reference(problem, certain(problem.policy), cost).bounds())
+    assert ends(solve(problem)) == close(Reference(problem, certain(problem.policy), cost).bounds())
     with pytest.raises(lipopt.InputError, match="reward_range"):
         problem.replace(reward_range=None)
 
@@ -120,19 +120,19 @@ def test_a_larger_dynamics_constant_never_narrows_even_when_it_overflows():
         assert ends(bounds) == close([-15, 10])
 
 
-def test_an_exact_baseline_leaves_no_width(search):
+def test_an_exact_baseline_leaves_no_width(solve):
     system = Synthetic(0.9)
-    bounds = lipopt.solve(synthetic(function_class=lipopt.Residual(system.q, lipopt.Lipschitz(0))))
+    bounds = solve(synthetic(function_class=lipopt.Residual(system.q, lipopt.Lipschitz(0))))
     assert holds(bounds, system.value(STARTS).mean())
     assert bounds.width < 1e-9
 
 
 @pytest.mark.parametrize("terminates", [False, True])
-def test_one_long_episode_within_a_tiny_radius_needs_its_end(search, terminates):
+def test_one_long_episode_within_a_tiny_radius_needs_its_end(solve, terminates):
     states = np.arange(500.0)
     data = lipopt.Transitions(states, 0 * states, np.ones(500), states + 1, terminates & (states == 499))
     tiny = lipopt.LocalLipschitz(1, 0.1)
-    bounds = lipopt.solve(lipopt.Discounted(data, np.zeros_like, [0], gamma=0.99, function_class=tiny))
+    bounds = solve(lipopt.Discounted(data, np.zeros_like, [0], gamma=0.99, function_class=tiny))
     assert ends(bounds) == close([(1 - 0.99**500) / 0.01] * 2 if terminates else [-math.inf, math.inf])
 
 
@@ -157,8 +157,8 @@ def test_the_range_limits_q_and_not_the_residual():
     [lipopt.Holder(2.2, 1), lipopt.Modulus(lambda d: 2.2 * d), lipopt.LocalLipschitz(2.2, math.inf)],
     ids=lambda each: type(each).__name__,
 )
-def test_special_cases_are_lipschitz(search, function_class):
-    assert ends(lipopt.solve(synthetic(function_class=function_class))) == close(ends(lipopt.solve(synthetic())))
+def test_special_cases_are_lipschitz(solve, function_class):
+    assert ends(solve(synthetic(function_class=function_class))) == close(ends(solve(synthetic())))
 
 
 def test_a_users_asymmetric_costs_are_mirrored():

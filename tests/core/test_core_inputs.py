@@ -143,17 +143,17 @@ def test_a_policy_for_one_state_is_told_about_batches():
     ],
     ids=["one row", "duplicates", "self-loops", "all terminated", "no reward", "γ = 0", "starts on the log"],
 )
-def test_awkward_logs_match_the_reference(search, changes, solver):
+def test_awkward_logs_match_the_reference(solve, changes, solver):
     problem = synthetic(function_class=Lipschitz(1e4)).replace(**changes)
     assert ends(solve(problem, solver)) == close(Reference(problem, certain(POLICY), lipschitz(1e4)).bounds())
 
 
-def test_horizon_one_bounds_the_reward(search):
+def test_horizon_one_bounds_the_reward(solve):
     problem = regulator(horizon=1, function_class=Lipschitz(1.1))
     assert ends(solve(problem)) == close(Reference(problem, certain(Regulator().policy), lipschitz(1.1)).bounds())
 
 
-def test_a_discount_near_one(search):
+def test_a_discount_near_one(solve):
     bounds = solve(synthetic(gamma=0.9999, rows=200))
     assert bounds.converged
     assert holds(bounds, Synthetic().value(STARTS).mean())
@@ -166,14 +166,14 @@ def test_a_discount_near_one(search):
 
 @pytest.mark.parametrize("gamma", [0.1, 0.9, 0.9999])
 @pytest.mark.parametrize("reward", [0.1, -1 / 3, 1e9 + 0.1])
-def test_a_constant_of_zero_is_rounded_outward(search, reward, gamma):
+def test_a_constant_of_zero_is_rounded_outward(solve, reward, gamma):
     data = changed(DATA, rewards=np.full(60, reward))
     bounds, exact = solve(synthetic(gamma=gamma, data=data, function_class=Lipschitz(0))), Fraction(reward)
     assert holds(bounds, exact / (1 - Fraction(gamma)))
     assert bounds.width < 1e-9 * abs(bounds.upper)
 
 
-def test_constants_that_overflow(search):
+def test_constants_that_overflow(solve):
     problem = regulator(horizon=200, rows=10, function_class=lipopt.LipschitzSystem(100, 1))
     bounds = solve(problem)
     assert ends(bounds) == [-math.inf, math.inf]
@@ -192,9 +192,9 @@ def test_lists_and_single_precision():
     assert ends(bounds) == pytest.approx(ends(solve(synthetic())), rel=1e-5)
 
 
-def test_states_offset_by_a_million(search):
+def test_states_offset_by_a_million(solve):
     data = changed(DATA, states=DATA.states + 1e6, next_states=DATA.next_states + 1e6)
-    bounds = with_policy(lambda states: POLICY(states - 1e6), data=data, initial_states=STARTS + 1e6)
+    bounds = solve(synthetic(policy=lambda states: POLICY(states - 1e6), data=data, initial_states=STARTS + 1e6))
     assert ends(bounds) == close(ends(solve(synthetic())))
 
 

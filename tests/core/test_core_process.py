@@ -58,9 +58,40 @@ def test_import_is_light_and_a_small_solve_compiles_nothing():
     assert not errors
 
 
-def test_many_small_solves_load_the_compiled_search_and_keep_their_answer():
-    code = "print(len({lipopt.solve(problem(500)).upper for _ in range(30)}), 'lipopt.search.tree' in sys.modules)"
-    assert finish(start(PRELUDE + code))[0].split() == ["1", "True"]
+def test_ties_are_broken_alike_whatever_the_process_did_before():
+    code = """
+import numpy as np
+def answers():
+    # Four rows are equally near each query, and the weights make that so only up to rounding.
+    grid = np.array([(x, y) for x in range(8) for y in range(8)], float)
+    log = lipopt.Transitions(grid, np.zeros(64), np.ones(64), np.minimum(grid + 0.5, 7), discrete_actions=False)
+    for weight in (1.0, 0.3, 0.7):
+        given = log, lambda states: np.zeros(len(states)), [[3.5, 3.5]]
+        options = {"gamma": 0.9, "function_class": lipopt.Lipschitz(1.0, lipopt.Euclidean(weight))}
+        for posed in (lipopt.FiniteHorizon(*given, horizon=4, **options), lipopt.Discounted(*given, **options)):
+            bounds = lipopt.solve(posed)
+            yield bounds.lower, bounds.upper, [side.successors[0].anchors.tolist() for side in bounds.certificate]
+before = list(answers())
+for _ in range(30):
+    lipopt.solve(problem(500))
+print("numba" in sys.modules)
+import scipy.spatial
+lipopt.solve(problem(5000))
+print(list(answers()) == before)
+"""
+    assert finish(start(PRELUDE + code))[0].split() == ["False", "True"]
+
+
+@pytest.mark.parametrize(("search", "rows", "loaded"), [("kdtree", 50, True), ("numpy", 2400, False)])
+def test_the_search_can_be_chosen(search, rows, loaded):
+    code = f"lipopt.solve(problem({rows}), lipopt.MinPlus(search={search!r})).value_bounds([0.1])\n"
+    assert finish(start(PRELUDE + code + "print('numba' in sys.modules)"))[0].split() == [str(loaded)]
+
+
+@pytest.mark.parametrize("solver", [lipopt.MinPlus, lipopt.ValueIteration])
+def test_an_unknown_search_is_refused(solver):
+    with pytest.raises(lipopt.InputError, match=r"search must be one of .*kdtree"):
+        solver(search="tree")
 
 
 def large(horizon=None, dims=3, rows=3500):
@@ -90,11 +121,11 @@ def test_a_time_limit_gives_a_valid_wider_answer(horizon):
     assert -np.inf < hurried.lower <= best.lower <= best.upper <= hurried.upper < np.inf
 
 
-def test_calls_from_several_threads(search):
+def test_calls_from_several_threads(solve):
     problems = [synthetic(200), regulator(200), synthetic(policy=lipopt.Gaussian(Synthetic().policy, 0.1, atoms=4))] * 3
-    expected, threads = [ends(lipopt.solve(problem)) for problem in problems], threading.active_count()
+    expected, threads = [ends(solve(problem)) for problem in problems], threading.active_count()
     with ThreadPoolExecutor(6) as pool:
-        assert list(map(ends, pool.map(lipopt.solve, problems))) == expected
+        assert list(map(ends, pool.map(solve, problems))) == expected
     assert threading.active_count() == threads
 
 
@@ -170,11 +201,11 @@ def test_nowhere_to_cache_compiled_code(tmp_path):
     ],
     ids=["plain", "intersection", "residual", "stochastic"],
 )
-def test_results_and_problems_survive_pickling(search, changes):
-    bounds = lipopt.solve(synthetic(**changes))
+def test_results_and_problems_survive_pickling(solve, changes):
+    bounds = solve(synthetic(**changes))
     copy = pickle.loads(pickle.dumps(bounds))
     assert str(copy) == str(bounds)
-    assert ends(lipopt.solve(copy.problem)) == ends(bounds)
+    assert ends(solve(copy.problem)) == ends(bounds)
     assert np.array(copy.value_bounds(STARTS)) == close(bounds.value_bounds(STARTS))
     assert not copy.problem.initial_states.flags.writeable
 

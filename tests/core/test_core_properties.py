@@ -77,14 +77,14 @@ def in_units(problem, policy, reward, length):
 
 
 @pytest.mark.parametrize(("reward", "length"), [(1e-9, 1), (1e9, 1), (1, 1e-9), (1, 1e9), (1e-100, 1e50)])
-def test_units_change_nothing(search, reward, length):
+def test_units_change_nothing(solve, reward, length):
     world = World(3)
     options = {"gamma": 0.99, "function_class": lipopt.Lipschitz(2.2), "reward_range": (-1, 1)}
     problem = lipopt.Discounted(world.log(150), world.policy, world.states(3), **options)
     scaled = in_units(problem, world.policy, reward, length)
-    assert np.array(ends(lipopt.solve(scaled))) / reward == close(ends(lipopt.solve(problem)))
+    assert np.array(ends(solve(scaled))) / reward == close(ends(solve(problem)))
     with pytest.raises(lipopt.AssumptionError):
-        lipopt.solve(scaled.replace(function_class=scaled.function_class.scaled(0.1)))
+        solve(scaled.replace(function_class=scaled.function_class.scaled(0.1)))
 
 
 @quick
@@ -109,9 +109,9 @@ def test_width_falls_with_the_covering_radius_as_fonteneau_proves():
     assert widths[2] < widths[0] / 3
 
 
-def test_a_logged_run_of_the_policy_gives_its_return_exactly(search):
+def test_a_logged_run_of_the_policy_gives_its_return_exactly(solve):
     data = Regulator().log(5, exploration=0.0, episode_steps=5)
     for dynamics in (0.8, 1e200):
         constants = lipopt.LipschitzSystem(dynamics, 1)
-        bounds = lipopt.solve(regulator(data=data, initial_states=data.states[:1], function_class=constants))
+        bounds = solve(regulator(data=data, initial_states=data.states[:1], function_class=constants))
         assert ends(bounds) == close([data.rewards.sum()] * 2)

@@ -11,30 +11,30 @@ import lipopt
 from lipopt.testing import Regulator, Synthetic
 
 
-def refutation(problem, solver="auto"):
+def refutation(problem, solver="auto", solve=lipopt.solve):
     with pytest.raises(lipopt.AssumptionError) as caught:
-        lipopt.solve(problem, solver)
+        solve(problem, solver)
     return caught.value
 
 
 @pytest.mark.parametrize("solver", ["minplus", "value-iteration"])
 @pytest.mark.parametrize("constant", [0.3, 1.0, 1.1, 1.2, 1.3, 1.4, 2.0])
-def test_a_class_is_refuted_exactly_when_the_envelopes_cross(search, constant, solver):
+def test_a_class_is_refuted_exactly_when_the_envelopes_cross(solve, constant, solver):
     problem = synthetic(function_class=lipopt.Lipschitz(constant))
     conflict = Reference(problem, certain(problem.policy), lipschitz(constant)).conflict()
     if conflict <= 0:
-        assert lipopt.solve(problem, solver).checked
+        assert solve(problem, solver).checked
         return
-    error = refutation(problem, solver)
+    error = refutation(problem, solver, solve)
     assert error.excess == pytest.approx(conflict, abs=1e-4)
     assert f"row {error.rows[0]}" in str(error)
     assert "larger constant" in str(error)
 
 
-def test_a_conflict_in_a_late_step_is_found(search):
+def test_a_conflict_in_a_late_step_is_found(solve):
     data = lipopt.Transitions([0.0, 0.1, 5.0, 9.0], [0] * 4, [0, 1, 1, 0], [5.0, 9.0, 9.0, 9.0])
     problem = lipopt.FiniteHorizon(data, np.zeros_like, [0.0], horizon=3, function_class=lipopt.Lipschitz(1))
-    error = refutation(problem)
+    error = refutation(problem, solve=solve)
     assert set(error.rows) == {0, 1}
     assert "at step 2" in str(error)
 
@@ -71,9 +71,9 @@ def across_a_reset(system):
     return changed(data, next_states=np.vstack([data.states[1:], data.next_states[-1:]]))
 
 
-def test_a_step_across_a_reset_is_named(search):
+def test_a_step_across_a_reset_is_named(solve):
     for problem in (synthetic(data=across_a_reset(Synthetic(0.9))), regulator(data=across_a_reset(Regulator()))):
-        assert 29 in refutation(problem).rows
+        assert 29 in refutation(problem, solve=solve).rows
 
 
 @pytest.mark.parametrize("rows", [60, 2000])

@@ -56,12 +56,12 @@ def metric_and_distance(name, world):
 @KINDS
 @pytest.mark.parametrize("dims", [(1, 1), (3, 1), (5, 3), (24, 6)], ids=str)
 @pytest.mark.parametrize("name", ["euclidean", "weighted", "sum", "weighted sum", "features", "callable"])
-def test_every_metric_matches_the_reference(search, name, dims, horizon):
+def test_every_metric_matches_the_reference(solve, name, dims, horizon):
     world = World(*dims)
     metric, distance = metric_and_distance(name, world)
     starts = world.states(4)
     problem = pose(world.log(110), world.policy, starts, horizon, function_class=lipopt.Lipschitz(2.2, metric))
-    bounds = lipopt.solve(problem)
+    bounds = solve(problem)
     assert bounds.converged
     assert ends(bounds) == close(Reference(problem, certain(world.policy), lipschitz(2.2, distance)).bounds())
     assert holds(bounds, world.value(starts, 0.85, horizon).mean())
@@ -80,21 +80,21 @@ def test_every_metric_matches_the_reference(search, name, dims, horizon):
     ],
     ids=str,
 )
-def test_ranges_termination_and_weights(search, options, solver, horizon):
+def test_ranges_termination_and_weights(solve, options, solver, horizon):
     world = World(2)
     data = world.log(70)
     terminated = world.rng.random(70) < (0.2 if options.get("can_terminate", True) else 0.0)
     data = changed(data, rewards=data.rewards + options["reward_range"][0] + 1, terminated=terminated)
     problem = pose(data, world.policy, world.states(3), horizon, function_class=lipopt.Lipschitz(150), **options)
     for constant in (150, 5) if not terminated.any() else (150,):
-        bounds = lipopt.solve(problem.replace(function_class=lipopt.Lipschitz(constant)), solver)
+        bounds = solve(problem.replace(function_class=lipopt.Lipschitz(constant)), solver)
         assert ends(bounds) == close(Reference(problem, certain(world.policy), lipschitz(constant)).bounds())
 
 
 @KINDS
 @SOLVERS
 @pytest.mark.parametrize("state_dims", [1, 12])
-def test_a_categorical_policy_over_labels(search, state_dims, solver, horizon):
+def test_a_categorical_policy_over_labels(solve, state_dims, solver, horizon):
     def probabilities(states):
         odds = np.exp(states[:, :1] * [1.0, 0.0, -1.0]) * (states[:, :1] > [-2.0, -2.0, 0.0])
         return odds / odds.sum(axis=1, keepdims=True)
@@ -105,12 +105,12 @@ def test_a_categorical_policy_over_labels(search, state_dims, solver, horizon):
     problem = pose(data, lipopt.Categorical(probabilities), states[:3] / 2, horizon, function_class=lipopt.Lipschitz(9))
     assert problem.metric == lipopt.PerAction()
     expected = Reference(problem, among_labels(probabilities), lipschitz(9, per_action)).bounds()
-    assert ends(lipopt.solve(problem, solver)) == close(expected)
+    assert ends(solve(problem, solver)) == close(expected)
 
 
 @SOLVERS
 @pytest.mark.parametrize("seed", range(12))
-def test_labels_that_strand_rows(search, seed, solver):
+def test_labels_that_strand_rows(solve, seed, solver):
     """Label 3 is never logged, so only some rows can be used, and the bound may be infinite."""
     rng = np.random.default_rng(seed)
     states, labels, next_states = rng.random((8, 1)), rng.integers(3, size=8), rng.random((8, 1))
@@ -120,38 +120,38 @@ def test_labels_that_strand_rows(search, seed, solver):
         return np.floor(4 * states)
 
     problem = pose(data, policy, [[0.1]], None, function_class=lipopt.Lipschitz(1))
-    assert ends(lipopt.solve(problem, solver)) == close(Reference(problem, certain(policy), per_action).bounds())
+    assert ends(solve(problem, solver)) == close(Reference(problem, certain(policy), per_action).bounds())
 
 
 @KINDS
 @pytest.mark.parametrize("constants", [((0.8, 0.3), (1.0, 0.25)), ((0.8, 0.5), (1.0, 1.0))])
-def test_system_constants_follow_the_recursion(search, constants, horizon):
+def test_system_constants_follow_the_recursion(solve, constants, horizon):
     def costs_at(steps):
         return sum_of_norms(1, *system_slopes(*constants, 0.5, 0.9, steps or 2000))
 
     problem = regulator(horizon=horizon, gamma=0.9, function_class=lipopt.LipschitzSystem(*constants))
-    bounds = lipopt.solve(problem)
+    bounds = solve(problem)
     assert ends(bounds) == close(Reference(problem, certain(Regulator().policy), costs_at=costs_at).bounds())
     assert holds(bounds, Regulator().simulate(STARTS, 0.9, horizon).mean())
 
 
 @SOLVERS
 @pytest.mark.parametrize("seed", range(4))
-def test_no_choice_of_rows_is_better(search, seed, solver):
+def test_no_choice_of_rows_is_better(solve, seed, solver):
     world = World(2, seed=seed)
     data, start = changed(world.log(4), terminated=[seed % 2, 0, 0, 0]), world.states(1)
-    bounds = lipopt.solve(pose(data, world.policy, start, None, function_class=lipopt.Lipschitz(20)), solver)
+    bounds = solve(pose(data, world.policy, start, None, function_class=lipopt.Lipschitz(20)), solver)
     assert ends(bounds) == close(best_over_all_choices(data, world.policy, start, 0.85, lipschitz(20)))
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_no_sequence_is_better(search, seed):
+def test_no_sequence_is_better(solve, seed):
     def policy(time, states):
         return -0.5 * states + 0.2 * np.cos(time)
 
     data, timed = Regulator().log(5, seed), lipopt.TimeVarying(policy, lipschitz=0.5)
     problem = lipopt.FiniteHorizon(data, timed, STARTS[1:], horizon=3, function_class=lipopt.LipschitzSystem(0.8, 1))
-    bounds, sequences = lipopt.solve(problem), list(itertools.product(range(5), repeat=3))
+    bounds, sequences = solve(problem), list(itertools.product(range(5), repeat=3))
     scores = np.array([[table_one(data, policy, s, rows, 0.8, 1, 0.5) for rows in sequences] for s in STARTS[1:]])
     best = np.stack([scores[..., 0].max(axis=1), scores[..., 1].min(axis=1)])
     assert ends(bounds) == close(best.mean(axis=1))
@@ -177,10 +177,10 @@ def test_a_sequence_stops_at_termination_or_at_the_range():
 
 @KINDS
 @SOLVERS
-def test_q_and_value_at_new_points(search, solver, horizon):
+def test_q_and_value_at_new_points(solve, solver, horizon):
     world, time = World(2, 2), 2 if horizon else 0
     problem = pose(world.log(80), world.policy, world.states(2), horizon, function_class=lipopt.Lipschitz(2.2))
-    bounds, reference = lipopt.solve(problem, solver), Reference(problem, certain(world.policy), lipschitz(2.2))
+    bounds, reference = solve(problem, solver), Reference(problem, certain(world.policy), lipschitz(2.2))
     states, actions = world.pairs(40)
     lower, upper = bounds.q_bounds(states, actions, time)
     assert np.array([lower, upper]) == close(reference.q_bounds(np.hstack([states, actions]), time))
@@ -201,9 +201,9 @@ def published_iterates(problem, sign, sweeps):
         q = reference.sweep(sign, 0)(q)
 
 
-def test_value_iteration_is_the_published_one_at_the_published_rate(search):
+def test_value_iteration_is_the_published_one_at_the_published_rate(solve):
     problem = synthetic(seed=3)
-    bounds, optimum = lipopt.solve(problem, lipopt.ValueIteration(max_iter=12)), lipopt.solve(problem)
+    bounds, optimum = solve(problem, lipopt.ValueIteration(max_iter=12)), solve(problem)
     assert not bounds.converged
     for sign, history, best in zip((-1, 1), bounds.history, ends(optimum), strict=True):
         published, q = zip(*published_iterates(problem, sign, 12), strict=True)
@@ -212,11 +212,11 @@ def test_value_iteration_is_the_published_one_at_the_published_rate(search):
         assert (sign * (history - best) <= 0.9 ** np.arange(13) * np.abs(q[1] - q[0]).max() / 0.1).all()
 
 
-def test_subsampled_value_iteration_is_valid_monotone_and_seeded(search):
+def test_subsampled_value_iteration_is_valid_monotone_and_seeded(solve):
     problem = synthetic()
-    optimum = lipopt.solve(problem)
+    optimum = solve(problem)
     first, again, other = (
-        lipopt.solve(problem, lipopt.ValueIteration(subsample=12, seed=seed, max_iter=40)) for seed in (1, 1, 2)
+        solve(problem, lipopt.ValueIteration(subsample=12, seed=seed, max_iter=40)) for seed in (1, 1, 2)
     )
     assert ends(first) == ends(again) != ends(other)
     assert not first.converged
@@ -227,8 +227,8 @@ def test_subsampled_value_iteration_is_valid_monotone_and_seeded(search):
     assert first.width < upper[0] - lower[0]
 
 
-def test_every_round_of_policy_iteration_is_a_bound(search):
-    bounds = lipopt.solve(synthetic(rows=300, gamma=0.99))
+def test_every_round_of_policy_iteration_is_a_bound(solve):
+    bounds = solve(synthetic(rows=300, gamma=0.99))
     lower, upper = bounds.history
     assert len(lower) > 1
     assert (np.diff(lower) >= 0).all()
@@ -241,9 +241,9 @@ def test_a_stalled_subsample_is_not_called_converged():
 
 
 @SOLVERS
-def test_the_certificate_proves_the_bound(search, solver):
+def test_the_certificate_proves_the_bound(solve, solver):
     problem, policy = synthetic(), Synthetic().policy
-    bounds, data = lipopt.solve(problem, solver), problem.data
+    bounds, data = solve(problem, solver), problem.data
 
     def through(q, states, chosen):
         return q[chosen] + 2.2 * np.linalg.norm(np.hstack([states, policy(states)]) - joined(data)[chosen], axis=1)

@@ -60,11 +60,11 @@ def test_atoms_are_within_their_stated_distance_of_the_action(name, atoms):
         assert (errors <= queries.displacement.reach[cell, 1] + 1e-12).all()
 
 
-def test_one_atom_adds_exactly_the_mean_distance(search):
+def test_one_atom_adds_exactly_the_mean_distance(solve):
     problem = synthetic(policy=lipopt.Gaussian(POLICY, 0.1, atoms=1))
     slack = 2.2 * 0.1 * math.sqrt(2 / math.pi)
     lower, upper = Reference(problem, certain(POLICY), lipschitz(2.2), later_slack=slack).bounds()
-    bounds = lipopt.solve(problem)
+    bounds = solve(problem)
     assert ends(bounds) == pytest.approx([lower - slack, upper + slack], rel=1e-5)
     assert np.mean(bounds.value_bounds(STARTS), axis=1) == close(ends(bounds))
     assert bounds.confidence is None
@@ -75,7 +75,7 @@ def test_atoms_without_their_slack_would_miss():
     assert not holds(lipopt.solve(problem.replace(policy=problem.policy.mean)), truth)
 
 
-def test_a_gaussian_in_several_coordinates_on_a_finite_horizon(search):
+def test_a_gaussian_in_several_coordinates_on_a_finite_horizon(solve):
     world, std, weights = World(2, 3), np.array([0.3, 0.0, 0.05]), [1, 2, 1, 3, 1]
     start, rng = world.states(1), np.random.default_rng(0)
     states, returns = np.repeat(start, 20_000, axis=0), 0.0
@@ -84,7 +84,7 @@ def test_a_gaussian_in_several_coordinates_on_a_finite_horizon(search):
         returns, states = returns + world.reward(states, actions).mean(), world.step(states, actions)
     policy = lipopt.Gaussian(world.policy, std, clip=(-0.4, 0.4), atoms=12)
     function_class = lipopt.Lipschitz(2.2, lipopt.Euclidean(weights))
-    bounds = lipopt.solve(lipopt.FiniteHorizon(world.log(200), policy, start, horizon=3, function_class=function_class))
+    bounds = solve(lipopt.FiniteHorizon(world.log(200), policy, start, horizon=3, function_class=function_class))
     assert holds(bounds, returns)
     assert bounds.system.policy.atoms == (6, 1, 2)
 
@@ -180,12 +180,12 @@ def test_noise_passes_through_the_modulus_of_the_class(function_class, slack):
     assert ends(on_states) == close(ends(on_rewards))
 
 
-def test_noise_reaches_terminated_rows_but_their_next_states_do_not(search):
+def test_noise_reaches_terminated_rows_but_their_next_states_do_not(solve):
     data = changed(synthetic().data, terminated=np.arange(60) % 3 == 0)
     options = {"policy": lipopt.Deterministic(POLICY, lipschitz=1.5), "function_class": lipopt.Lipschitz(90)}
     problem = synthetic(data=data, noise=lipopt.Noise(0.1, state=0.03, action=0.04, next_state=0.02), **options)
     slacks = {"slack": 0.1 + 90 * 0.05, "later_slack": 90 * 0.02 * math.hypot(1, 1.5)}
-    assert ends(lipopt.solve(problem)) == close(Reference(problem, certain(POLICY), lipschitz(90), **slacks).bounds())
+    assert ends(solve(problem)) == close(Reference(problem, certain(POLICY), lipschitz(90), **slacks).bounds())
 
 
 @pytest.mark.parametrize(

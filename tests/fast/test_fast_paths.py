@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 import lipopt
 from lipopt.choices import CAP
-from lipopt.search import local
-from lipopt.solvers import minplus, paths
+from lipopt.solvers import paths
 from lipopt.testing import Synthetic
 
 
@@ -21,8 +20,9 @@ def test_paths_solve_the_linear_system_and_compiling_changes_no_digit(data, coun
     plain = [0.0] * (count + 1)
     paths.follow(range(count), steps.tolist(), successors, gamma, plain, [0] * (count + 1), [0] * count)
     np.testing.assert_allclose(plain[:-1], np.linalg.solve(np.eye(count) - gamma * moves, steps), atol=1e-7)
-    paths.compiled_follow()
-    assert paths.path_values(steps, np.array(successors), gamma).tolist() == plain[:-1]
+    compiled, scratch = np.zeros(count + 1), (np.zeros(count + 1, np.int8), np.empty(count, np.intp))
+    paths.compiled_follow()(np.arange(count), steps, np.array(successors), gamma, compiled, *scratch)
+    assert compiled.tolist() == plain
 
 
 def ridge(states, actions):
@@ -39,17 +39,11 @@ def ridge(states, actions):
     ],
     ids=["plain", "capped", "two conditions", "stranded rows"],
 )
-def test_compiled_rounds_settle_on_the_answer_of_numpy(changes, monkeypatch):
+def test_compiled_rounds_settle_on_the_answer_of_numpy(changes):
     system = Synthetic()
     log = system.log(700)
     problem = lipopt.Discounted(log, system.policy, [0.1], gamma=0.95, function_class=lipopt.Lipschitz(2.0))
-    results, outcomes, next_values = [], [], minplus._next_values
-    monkeypatch.setattr(minplus, "_next_values", lambda *given: outcomes.append(next_values(*given)) or outcomes[-1])
-    for compiled in (False, True):
-        monkeypatch.setattr(local, "_worth_compiled", lambda pairs, compiled=compiled: compiled)
-        outcomes.clear()
-        results.append(lipopt.solve(problem.replace(**changes)))
-        assert {settled for _, settled in outcomes} == {compiled}
+    results = [lipopt.solve(problem.replace(**changes), lipopt.MinPlus(search=name)) for name in ("numpy", "kdtree")]
     for dense, listed in zip(*(bounds.certificate for bounds in results), strict=True):
         np.testing.assert_allclose(listed.q[0], dense.q[0], rtol=1e-9)
     assert results[1].statistics["rounds"] < results[0].statistics["rounds"]
