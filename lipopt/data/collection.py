@@ -9,8 +9,8 @@ import numpy as np
 
 from lipopt.arrays import Flags, Floats, Indices, as_count, as_matrix
 from lipopt.data.episodes import episode_steps
-from lipopt.data.layout import Columns, Layout, each_array
-from lipopt.data.steps import link
+from lipopt.data.observations import Batch, Layout, each_array
+from lipopt.data.steps import pair_steps
 from lipopt.data.transitions import Transitions
 from lipopt.data.vector import autoreset_mode
 from lipopt.errors import InputError
@@ -67,7 +67,7 @@ def collect(
             break
         times = np.array([len(running[lane].actions) if lane in running else 0 for lane in range(runner.count)])
         actions = choose(times, states)
-        played = Columns.of("actions", actions).flat()
+        played = Batch.of("actions", actions).flat()
         arrived, rewards, terminated, truncated, states, fresh = runner.step(actions)
         for lane, episode in list(running.items()):
             if taken == most_steps:
@@ -84,7 +84,7 @@ def collect(
     found = replace(found, states=replace(found.states, layout=runner.layout))
     name = getattr(env.spec, "id", None) or type(env.unwrapped).__name__
     labels = not isinstance(runner.action_space, gymnasium.spaces.Box)
-    return Transitions._of(link(found, name, None, None if labels else False))
+    return Transitions._of(pair_steps(found, name, None, None if labels else False))
 
 
 # For each environment: the state it arrived in, the reward, both flags, the state
@@ -102,7 +102,7 @@ class _Plain:
         self.env, self.action_space = env, env.action_space
 
     def flat(self, observations: Any) -> Floats:
-        columns = Columns.of("observations", observations)
+        columns = Batch.of("observations", observations)
         self.layout = columns.layout
         return columns.flat()
 
@@ -154,7 +154,7 @@ def _chooser(policy: Any, runner: _Plain, seed: int | None) -> Callable[[Any, Fl
     space.seed(int(generator.integers(2**31)))
     if policy is None:
         return lambda times, states: space.sample()
-    example = Columns.of("actions", space.sample())
+    example = Batch.of("actions", space.sample())
 
     def choose(times: Any, states: Floats) -> Any:
         flat = _draw_actions(policy, times, states, example.layout.size, generator)

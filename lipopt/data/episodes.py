@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lipopt.arrays import Flags
-from lipopt.data.layout import Columns, as_numbers
-from lipopt.data.sources import Numbering
+from lipopt.data.observations import Batch, as_numbers
+from lipopt.data.provenance import Numbering
 from lipopt.data.steps import Steps, flags_of, marks, rewards_of
 from lipopt.errors import InputError
 
@@ -22,12 +22,12 @@ _SPELLINGS = {
 
 
 class _Episode(NamedTuple):
-    states: Columns
-    actions: Columns
-    rewards: Columns | None
+    states: Batch
+    actions: Batch
+    rewards: Batch | None
     terminated: Flags
     truncated: Flags
-    next_states: Columns | None
+    next_states: Batch | None
     explained: bool
 
 
@@ -50,20 +50,20 @@ def episode_steps(
     if not read:
         raise InputError("There are no episodes with a step. A log needs at least one transition.")
 
-    def joined(field: str) -> Columns | None:
+    def joined(field: str) -> Batch | None:
         batches = [getattr(episode, field) for episode in read]
         missing = [name for name, batch in zip(names, batches, strict=True) if batch is None]
         if 0 < len(missing) < len(read):
             raise InputError(f"Episode {missing[0]} has no {field}, but other episodes do.")
-        return None if missing else Columns.join(batches)
+        return None if missing else Batch.join(batches)
 
     ends = np.cumsum([len(episode.actions) for episode in read]) - 1
     count = int(ends[-1]) + 1
     last, next_states = marks(count, ends), joined("next_states")
     truncated = np.concatenate([episode.truncated for episode in read])
     return Steps(
-        Columns.join([episode.states for episode in read]),
-        Columns.join([episode.actions for episode in read]),
+        Batch.join([episode.states for episode in read]),
+        Batch.join([episode.actions for episode in read]),
         joined("rewards"),
         np.concatenate([episode.terminated for episode in read]),
         last,
@@ -81,7 +81,7 @@ def _read(episode: Any) -> _Episode | None:
     rewards = rewards_of("rewards", fields["rewards"])
     if callable(rewards):
         raise InputError("rewards must be an array. Pass a function as rewards=, beside the episodes.")
-    actions = Columns.of("actions", fields["actions"], () if rewards is None else (len(rewards),))
+    actions = Batch.of("actions", fields["actions"], () if rewards is None else (len(rewards),))
     count = len(actions)
     if rewards is not None and len(rewards) != count:
         raise InputError(f"rewards has {len(rewards)} rows, but actions has {count}.")
@@ -91,8 +91,8 @@ def _read(episode: Any) -> _Episode | None:
     lengths: tuple[int, ...] = (count, count + 1)
     if fields["next_states"] is not None:
         lengths = (count,)
-        next_states = Columns.of("next_states", fields["next_states"], lengths)
-    states = Columns.of("states", fields["states"], lengths)
+        next_states = Batch.of("next_states", fields["next_states"], lengths)
+    states = Batch.of("states", fields["states"], lengths)
     for columns in (states, next_states):
         if columns is not None and len(columns) not in lengths:
             raise InputError(

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from lipopt.arrays import Flags, as_count
-from lipopt.data.layout import Columns
-from lipopt.data.sources import Numbering
+from lipopt.data.observations import Batch
+from lipopt.data.provenance import Numbering
 from lipopt.data.steps import RewardFunction, Steps, marks
 from lipopt.errors import InputError
 
 
 def flat_steps(
-    states: Columns,
-    actions: Columns,
-    rewards: Columns | RewardFunction | None,
+    states: Batch,
+    actions: Batch,
+    rewards: Batch | RewardFunction | None,
     *,
-    next_states: Columns | None = None,
+    next_states: Batch | None = None,
     terminated: Flags | None = None,
     truncated: Flags | None = None,
     episode: Any = None,

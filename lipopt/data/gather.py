@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from lipopt.arrays import Floats, Indices
-from lipopt.data.layout import Columns, Numbers
+from lipopt.data.observations import Batch, Numbers
 from lipopt.errors import InputError
 
 # A batch of this many numbers stays in the processor's cache while it is checked and converted.
@@ -16,7 +16,7 @@ _BATCH = 1 << 18
 _THREADS = 4
 
 
-def gather(columns: Columns, selections: Sequence[Indices], place: Callable[[int], str]) -> list[Floats]:
+def gather(columns: Batch, selections: Sequence[Indices], place: Callable[[int], str]) -> list[Floats]:
     """Return each selection of rows as finite floats of shape (rows, columns.layout.size).
 
     Selections are sorted and of one length, and lie close to each other, as states and next states do.

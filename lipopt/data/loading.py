@@ -14,8 +14,8 @@ from lipopt.data.episodes import episode_steps
 from lipopt.data.readers import d3rlpy, minari
 from lipopt.data.readers.arrays import Arrays, listed
 from lipopt.data.readers.cells import Table
+from lipopt.data.readers.csv import csv_table
 from lipopt.data.readers.d4rl import read_d4rl
-from lipopt.data.readers.delimited import csv_table
 from lipopt.data.readers.frames import frame_table, mapping_table, parquet_table
 from lipopt.data.readers.hdf5 import open_hdf5
 from lipopt.data.readers.imitation import read_imitation
@@ -24,7 +24,7 @@ from lipopt.data.readers.scope_rl import read_scope_rl
 from lipopt.data.readers.stable_baselines2 import read_stable_baselines2
 from lipopt.data.readers.stable_baselines3 import read_replay_buffer
 from lipopt.data.readers.table import BOUNDARY_NAMES, Roles, read_table
-from lipopt.data.steps import Endings, RewardFunction, Steps, link, rewards_of
+from lipopt.data.steps import Endings, RewardFunction, Steps, pair_steps, rewards_of
 from lipopt.data.transitions import Transitions
 from lipopt.errors import InputError
 
@@ -97,7 +97,7 @@ def load(
         steps = request.read_file(Path(name).expanduser()) if on_disk else request.read_object(path)
         if callable(rewards):
             steps = replace(steps, rewards=rewards_of("rewards", rewards))
-        return Transitions._of(link(steps, name, endings, discrete_actions))
+        return Transitions._of(pair_steps(steps, name, endings, discrete_actions))
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
 

@@ -1,6 +1,6 @@
 """Episode handling: from a source's steps, in time order, to the transitions among them.
 
-Every reader describes its source as `Steps`, and `link` alone decides which steps are transitions.
+Every reader describes its source as `Steps`, and `pair_steps` alone decides which steps are transitions.
 """
 
 import inspect
@@ -12,8 +12,8 @@ import numpy as np
 
 from lipopt.arrays import Flags, Floats, Indices, as_flags, as_vector, frozen
 from lipopt.data.gather import gather
-from lipopt.data.layout import Columns, Layout, as_numbers
-from lipopt.data.sources import Numbering, Source
+from lipopt.data.observations import Batch, Layout, as_numbers
+from lipopt.data.provenance import Numbering, Provenance
 from lipopt.errors import InputError
 
 Endings = Literal["terminated", "truncated"]
@@ -61,12 +61,12 @@ class Steps:
         Counts of rows that the reader has already taken out, by reason.
     """
 
-    states: Columns
-    actions: Columns
-    rewards: Columns | RewardFunction | None
+    states: Batch
+    actions: Batch
+    rewards: Batch | RewardFunction | None
     terminated: Flags
     last: Flags | None
-    next_states: Columns | None = None
+    next_states: Batch | None = None
     unexplained: Flags | None = None
     closed: Flags | None = None
     broken: Flags | None = None
@@ -78,7 +78,7 @@ class Steps:
     notes: tuple[str, ...] = ()
 
 
-class Linked(NamedTuple):
+class Paired(NamedTuple):
     """Checked arrays that nothing else holds, and each row's step among its sources' steps."""
 
     states: Floats
@@ -88,11 +88,11 @@ class Linked(NamedTuple):
     terminated: Flags
     discrete_actions: bool | None
     layout: Layout
-    sources: tuple[Source, ...]
+    sources: tuple[Provenance, ...]
     places: Indices
 
 
-def link(steps: Steps, name: str, endings: Endings | None, discrete_actions: bool | None = None) -> Linked:
+def pair_steps(steps: Steps, name: str, endings: Endings | None, discrete_actions: bool | None = None) -> Paired:
     """Pair each step with its next state, and drop the steps that are not transitions."""
     count = _checked_count(steps, endings)
     terminated = steps.terminated
@@ -113,9 +113,9 @@ def link(steps: Steps, name: str, endings: Endings | None, discrete_actions: boo
     if not len(kept):
         why = "; ".join(f"{rows} for {reason} ({EXPLANATIONS[reason]})" for reason, rows in dropped.items())
         raise InputError(f"No transitions are left, because every row was dropped: {why}.")
-    source = Source(name, count, steps.numbering, firsts, None, steps.removed | dropped, steps.notes)
+    source = Provenance(name, count, steps.numbering, firsts, None, steps.removed | dropped, steps.notes)
 
-    def take(columns: Columns, *selections: Indices, of: Indices = kept) -> list[Floats]:
+    def take(columns: Batch, *selections: Indices, of: Indices = kept) -> list[Floats]:
         arrays = gather(columns, selections, lambda k: source.origin(int(of[k])).place)
         return [frozen(array) for array in arrays]
 
@@ -127,7 +127,7 @@ def link(steps: Steps, name: str, endings: Endings | None, discrete_actions: boo
         (states,) = take(steps.states, state_rows)
         (next_states,) = take(_filled(steps.next_states, steps.states, stranded), kept)
     (actions,) = take(steps.actions, kept)
-    if isinstance(steps.rewards, Columns):
+    if isinstance(steps.rewards, Batch):
         rewards = take(steps.rewards, kept)[0][:, 0]
     else:
         assert steps.rewards is not None
@@ -138,7 +138,7 @@ def link(steps: Steps, name: str, endings: Endings | None, discrete_actions: boo
         (initial_states,) = take(steps.states, _state_rows(steps, starts), of=starts)
         source = replace(source, initial_states=initial_states)
     discrete = steps.discrete_actions if discrete_actions is None else discrete_actions
-    return Linked(
+    return Paired(
         states, actions, rewards, next_states, terminated[kept], discrete, steps.states.layout, (source,), kept
     )
 
@@ -153,14 +153,14 @@ def flags_of(name: str, value: Any, rows: int) -> Flags:
     return as_flags(name, array, rows)
 
 
-def rewards_of(name: str, value: Any) -> Columns | RewardFunction | None:
+def rewards_of(name: str, value: Any) -> Batch | RewardFunction | None:
     """Take a reward for each step, a function that gives them, or None."""
     if value is None or callable(value):
         return value  # type: ignore[no-any-return]
     array = np.atleast_1d(as_numbers(name, value))
     if array.shape[1:] not in ((), (1,)):
         raise InputError(f"{name} must have shape (rows,), not {array.shape}.")
-    return Columns.of(name, array)
+    return Batch.of(name, array)
 
 
 def marks(count: int, rows: Any) -> Flags:
@@ -181,7 +181,7 @@ def _checked_count(steps: Steps, endings: Endings | None) -> int:
         raise InputError(f"{steps.actions.name} has no rows. A log needs at least one transition.")
     finals = 0 if steps.closed is None else np.count_nonzero(steps.closed)
     for columns, rows in ((steps.states, count + finals), (steps.rewards, count), (steps.next_states, count)):
-        if isinstance(columns, Columns) and len(columns) != rows:
+        if isinstance(columns, Batch) and len(columns) != rows:
             raise InputError(
                 f"{columns.name} has {len(columns)} rows, but the {count} rows of {steps.actions.name} need {rows}."
             )
@@ -204,7 +204,7 @@ def _without_next_state(steps: Steps) -> Flags:
     return stranded if steps.broken is None else stranded | steps.broken
 
 
-def _filled(next_states: Columns, states: Columns, missing: Flags) -> Columns:
+def _filled(next_states: Batch, states: Batch, missing: Flags) -> Batch:
     if not missing.any():
         return next_states
     flat = next_states.flat()

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lipopt.data.sources import Source
+from lipopt.data.provenance import Provenance
 from lipopt.data.steps import EXPLANATIONS
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def summarize(data: "Transitions", sources: tuple[Source, ...]) -> str:
+def summarize(data: "Transitions", sources: tuple[Provenance, ...]) -> str:
     """Say what `data` holds, and what was left out of it and why."""
     names = list(dict.fromkeys(source.name for source in sources))
     shown = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from lipopt.arrays import Flags, Floats, Indices, as_flags, as_vector, assign, frozen, require_finite
 from lipopt.data.episodes import episode_steps
 from lipopt.data.flat import flat_steps
-from lipopt.data.layout import Columns, Layout, as_numbers
-from lipopt.data.sources import Origin, Source
-from lipopt.data.steps import Endings, Linked, RewardFunction, flags_of, link, marks, rewards_of
+from lipopt.data.observations import Batch, Layout, as_numbers
+from lipopt.data.provenance import Origin, Provenance
+from lipopt.data.steps import Endings, Paired, RewardFunction, flags_of, marks, pair_steps, rewards_of
 from lipopt.data.summary import counted, summarize
 from lipopt.data.vector import vector_steps
 from lipopt.errors import InputError
@@ -52,7 +52,7 @@ class Transitions:
     terminated: Flags
     discrete_actions: bool
     layout: Layout = field(init=False)
-    _sources: tuple[Source, ...] = field(init=False)
+    _sources: tuple[Provenance, ...] = field(init=False)
     _places: Indices = field(init=False)
 
     def __init__(
@@ -66,7 +66,7 @@ class Transitions:
     ) -> None:
         lengths = (len(as_vector("rewards", rewards)),)
         given = {"states": states, "actions": actions, "next_states": next_states}
-        batches = starts, _, ends = [Columns.of(name, value, lengths) for name, value in given.items()]
+        batches = starts, _, ends = [Batch.of(name, value, lengths) for name, value in given.items()]
         rows = len(starts)
         if rows == 0:
             raise InputError("states has no rows. A log needs at least one transition.")
@@ -80,8 +80,8 @@ class Transitions:
             raise InputError(f"A row of next_states has shape {ends.layout}, but states has {starts.layout}.")
         flags = np.zeros(rows, bool) if terminated is None else as_flags("terminated", terminated, rows)
         before, taken, after = (require_finite(batch.name, batch.flat()) for batch in batches)
-        paid, sources = as_vector("rewards", rewards, rows), (Source("arrays", rows),)
-        self._hold(Linked(before, taken, paid, after, flags, discrete_actions, starts.layout, sources, np.arange(rows)))
+        paid, sources = as_vector("rewards", rewards, rows), (Provenance("arrays", rows),)
+        self._hold(Paired(before, taken, paid, after, flags, discrete_actions, starts.layout, sources, np.arange(rows)))
 
     @classmethod
     def from_steps(
@@ -121,22 +121,22 @@ class Transitions:
             How episodes end where no flag says. By default the last row of such an episode is dropped.
         """
         lengths = () if callable(rewards) else as_numbers("rewards", rewards).shape[:1]
-        moves = Columns.of("actions", actions, lengths)
+        moves = Batch.of("actions", actions, lengths)
         count = len(moves)
-        starts = Columns.of("states", states, (count, count + 1))
+        starts = Batch.of("states", states, (count, count + 1))
         steps = flat_steps(
             starts,
             moves,
             terminated=None if terminated is None else flags_of("terminated", terminated, count),
             truncated=None if truncated is None else flags_of("truncated", truncated, count),
             rewards=rewards_of("rewards", rewards),
-            next_states=None if next_states is None else Columns.of("next_states", next_states, (count,)),
+            next_states=None if next_states is None else Batch.of("next_states", next_states, (count,)),
             episode=episode,
             single_episode=single_episode,
             step_limit=step_limit,
             closed=marks(count, -1) if count and len(starts) == count + 1 and next_states is None else None,
         )
-        return cls._of(link(steps, "steps", endings, discrete_actions))
+        return cls._of(pair_steps(steps, "steps", endings, discrete_actions))
 
     @classmethod
     def from_episodes(
@@ -160,7 +160,7 @@ class Transitions:
         steps = episode_steps(episodes)
         if rewards is not None:
             steps = replace(steps, rewards=rewards_of("rewards", rewards))
-        return cls._of(link(steps, "episodes", endings, discrete_actions))
+        return cls._of(pair_steps(steps, "episodes", endings, discrete_actions))
 
     @classmethod
     def from_vector_steps(
@@ -187,7 +187,7 @@ class Transitions:
             The observation that each call returned.
         """
         steps = vector_steps(states, actions, rewards, terminated, truncated, next_states, autoreset)
-        return cls._of(link(steps, "vector steps", None, discrete_actions))
+        return cls._of(pair_steps(steps, "vector steps", None, discrete_actions))
 
     @classmethod
     def concatenate(cls, logs: Iterable["Transitions"]) -> Self:
@@ -196,7 +196,7 @@ class Transitions:
         if not logs or not all(isinstance(log, Transitions) for log in logs):
             raise InputError("logs must be a list of one or more Transitions.")
         first = logs[0]
-        offsets: dict[Source, int] = {}
+        offsets: dict[Provenance, int] = {}
         places, steps = [], 0
         for number, log in enumerate(logs):
             if not log.layout.matches(first.layout) or log.actions.shape[1] != first.actions.shape[1]:
@@ -212,7 +212,7 @@ class Transitions:
             places.append(within + np.array([offsets[source] for source in log._sources])[which])
         arrays: Any = {name: np.concatenate([getattr(log, name) for log in logs]) for name in _ARRAYS}
         arrays |= {"sources": tuple(offsets), "places": np.concatenate(places), "layout": first.layout}
-        return cls._of(Linked(**arrays, discrete_actions=all(log.discrete_actions for log in logs)))
+        return cls._of(Paired(**arrays, discrete_actions=all(log.discrete_actions for log in logs)))
 
     @property
     def initial_states(self) -> Floats:
@@ -256,7 +256,7 @@ class Transitions:
             raise InputError(f"A selection must be a flat list of one or more rows, not of shape {chosen.shape}.")
         arrays: Any = {name: getattr(self, name)[chosen] for name in _ARRAYS}
         arrays |= {"sources": self._sources, "places": self._places[chosen], "layout": self.layout}
-        return self._of(Linked(**arrays, discrete_actions=self.discrete_actions))
+        return self._of(Paired(**arrays, discrete_actions=self.discrete_actions))
 
     # Without this, NumPy would take a log for an endless nest of one-row logs.
     __iter__ = None
@@ -278,20 +278,20 @@ class Transitions:
         assign(self, **state | {name: frozen(state[name]) for name in _ARRAYS})
 
     @classmethod
-    def _of(cls, linked: Linked) -> Self:
+    def _of(cls, paired: Paired) -> Self:
         """Wrap checked arrays without copying them."""
         log = cls.__new__(cls)
-        log._hold(linked)
+        log._hold(paired)
         return log
 
-    def _hold(self, linked: Linked) -> None:
-        discrete = linked.discrete_actions
+    def _hold(self, paired: Paired) -> None:
+        discrete = paired.discrete_actions
         if discrete is None:
             # The first rows nearly always settle it for continuous actions.
-            discrete = all((part == np.rint(part)).all() for part in np.split(linked.actions, [1024]))
-        assign(self, **{name: frozen(getattr(linked, name)) for name in _ARRAYS})
-        assign(self, discrete_actions=bool(discrete), layout=linked.layout)
-        assign(self, _sources=linked.sources, _places=linked.places)
+            discrete = all((part == np.rint(part)).all() for part in np.split(paired.actions, [1024]))
+        assign(self, **{name: frozen(getattr(paired, name)) for name in _ARRAYS})
+        assign(self, discrete_actions=bool(discrete), layout=paired.layout)
+        assign(self, _sources=paired.sources, _places=paired.places)
 
     def _locate(self, places: Indices) -> tuple[Indices, Indices]:
         """Split places among all sources' steps into a source and a step of it."""

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from lipopt.arrays import Flags
-from lipopt.data.layout import Columns, Parts, as_numbers
-from lipopt.data.sources import Numbering
+from lipopt.data.observations import Batch, Parts, as_numbers
+from lipopt.data.provenance import Numbering
 from lipopt.data.steps import RESET_STEP, Steps, flags_of
 from lipopt.errors import InputError
 
@@ -48,8 +48,8 @@ def vector_steps(
     length, environments = shape
     count = length * environments
 
-    def columns(name: str, value: Any) -> Columns:
-        return Columns.of(name, by_environment(name, value, shape))
+    def columns(name: str, value: Any) -> Batch:
+        return Batch.of(name, by_environment(name, value, shape))
 
     def flags(name: str, value: Any) -> Flags:
         return flags_of(name, by_environment(name, value, shape), count)

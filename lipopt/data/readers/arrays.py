@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lipopt.arrays import Flags, as_number
-from lipopt.data.layout import Columns
+from lipopt.data.observations import Batch
 from lipopt.data.steps import RewardFunction, flags_of, rewards_of
 from lipopt.errors import InputError
 
@@ -42,10 +42,10 @@ class Arrays:
     def get(self, key: str) -> Any:
         return self[key] if key in self else None  # noqa: SIM401
 
-    def columns(self, key: str) -> Columns:
-        return Columns.of(key, self[key])
+    def columns(self, key: str) -> Batch:
+        return Batch.of(key, self[key])
 
-    def rewards(self, key: str) -> Columns | RewardFunction | None:
+    def rewards(self, key: str) -> Batch | RewardFunction | None:
         """The rewards, or None if there are none, since the user may have a function for them."""
         return rewards_of(key, self.get(key))
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from lipopt.arrays import Flags, Indices
-from lipopt.data.layout import Numbers
+from lipopt.data.observations import Numbers
 from lipopt.data.readers.arrays import listed
 from lipopt.errors import InputError
 from lipopt.extras import require

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lipopt.data.episodes import episode_steps
-from lipopt.data.layout import Parts
+from lipopt.data.observations import Parts
 from lipopt.data.readers.arrays import Arrays
 from lipopt.data.steps import MISPLACED_FLAG, Steps, marks
 from lipopt.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from lipopt.data.episodes import episode_steps
-from lipopt.data.layout import Parts
+from lipopt.data.observations import Parts
 from lipopt.data.readers.arrays import Arrays, listed
 from lipopt.data.readers.hdf5 import open_hdf5
 from lipopt.data.steps import Steps

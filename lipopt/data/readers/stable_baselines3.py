@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from lipopt.arrays import as_vector, per_coordinate
-from lipopt.data.layout import Columns, as_numbers
+from lipopt.data.observations import Batch, as_numbers
+from lipopt.data.provenance import Numbering
 from lipopt.data.readers.arrays import Arrays
-from lipopt.data.sources import Numbering
 from lipopt.data.steps import Steps, flags_of
 from lipopt.data.vector import by_environment
 from lipopt.errors import InputError
@@ -29,8 +29,8 @@ def read_replay_buffer(arrays: Arrays, action_bounds: Any = None) -> Steps:
     if count == 0:
         raise InputError("The replay buffer is empty.")
 
-    def columns(key: str, chosen: Any = rows) -> Columns:
-        return Columns.of(key, by_environment(key, arrays[key], shape, chosen))
+    def columns(key: str, chosen: Any = rows) -> Batch:
+        return Batch.of(key, by_environment(key, arrays[key], shape, chosen))
 
     def flags(key: str) -> Any:
         return flags_of(key, by_environment(key, arrays[key], shape, rows), count)
@@ -54,7 +54,7 @@ def read_replay_buffer(arrays: Arrays, action_bounds: Any = None) -> Steps:
     )
 
 
-def _in_real_units(actions: Columns, space: Any, bounds: Any) -> tuple[Columns, bool | None]:
+def _in_real_units(actions: Batch, space: Any, bounds: Any) -> tuple[Batch, bool | None]:
     """Undo the scaling of Box actions to [−1, 1], and say whether actions are continuous."""
     (scaled,) = actions.blocks
     if bounds is None and hasattr(space, "low"):

@@ -8,10 +8,10 @@ import numpy as np
 
 from lipopt.arrays import Flags
 from lipopt.data.flat import flat_steps
-from lipopt.data.layout import Columns, Layout, Numbers
+from lipopt.data.observations import Batch, Layout, Numbers
+from lipopt.data.provenance import Numbering
 from lipopt.data.readers.arrays import listed
 from lipopt.data.readers.cells import Table, find_column, simplified
-from lipopt.data.sources import Numbering
 from lipopt.data.steps import Steps
 from lipopt.errors import InputError
 
@@ -70,7 +70,7 @@ def read_table(table: Table, roles: Roles, single_episode: bool = False, step_li
         if role not in cells:
             return None
         layout = Layout(shape=(sum(block.shape[1] for block in cells[role]),))
-        return Columns(role, layout, tuple(cells[role]))[rows]
+        return Batch(role, layout, tuple(cells[role]))[rows]
 
     terminated, truncated = (
         cells[role][0][rows, 0] == 1 if role in cells else None for role in ("terminated", "truncated")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lipopt.arrays import Floats, as_count, as_floats
-from lipopt.data.layout import Layout
+from lipopt.data.observations import Layout
 from lipopt.errors import InputError
 from lipopt.extras import require
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.data.layout import Layout
+from lipopt.data.observations import Layout
 from lipopt.errors import InputError
 from lipopt.extras import require
 from lipopt.policies.adapters.network import BATCH_SIZE, Batched, snapshot

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal, get_args
 
-from lipopt.data.layout import Layout, each_array
+from lipopt.data.observations import Layout, each_array
 from lipopt.errors import InputError
 from lipopt.extras import require
 from lipopt.policies.adapters.network import BATCH_SIZE, Batched, snapshot

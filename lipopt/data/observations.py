@@ -66,7 +66,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Columns:
+class Batch:
     """A batch of observations or actions, still in its source's arrays and number types.
 
     Attributes
@@ -80,7 +80,7 @@ class Columns:
     blocks: tuple[Numbers, ...]
 
     @classmethod
-    def of(cls, name: str, value: Any, rows: Sequence[int] = ()) -> "Columns":
+    def of(cls, name: str, value: Any, rows: Sequence[int] = ()) -> "Batch":
         """Take an array, a dictionary or tuple of arrays, or a list of such observations.
 
         `rows` holds the lengths that the batch may have. It tells a tuple of rows from a tuple of arrays.
@@ -105,7 +105,7 @@ class Columns:
         return cls(name, layout, (array.reshape(len(array), layout.size),))
 
     @classmethod
-    def join(cls, batches: Sequence["Columns"]) -> "Columns":
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
         """Put episodes one after another."""
         first = batches[0]
         for number, batch in enumerate(batches):
@@ -119,8 +119,8 @@ class Columns:
     def __len__(self) -> int:
         return len(self.blocks[0])
 
-    def __getitem__(self, rows: Any) -> "Columns":
-        return Columns(self.name, self.layout, tuple(block[rows] for block in self.blocks))
+    def __getitem__(self, rows: Any) -> "Batch":
+        return Batch(self.name, self.layout, tuple(block[rows] for block in self.blocks))
 
     def flat(self) -> Floats:
         """Copy to one array of shape (rows, layout.size)."""

@@ -66,7 +66,7 @@ class Numbering:
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Provenance:
     """One file or set of arrays that a log was read from.
 
     Attributes
