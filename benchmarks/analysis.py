@@ -1,76 +1,26 @@
-"""The cost of a sensitivity curve, the worth of the suggestions, and the decisions against simulation.
+"""The worth of the suggestions, and the decisions against simulation.
 
-Run: python benchmarks/analysis.py [curve] [suggestions] [decisions] [--rows N ...] [--seeds K]
+Run: python benchmarks/analysis.py [suggestions] [decisions] [--seeds K]
 """
 
 import argparse
-import contextlib
 import itertools
-import time
 from bisect import bisect_left
 from collections import Counter
 
 import numpy as np
-import workloads
 
 import lipopt
 from lipopt.testing.systems import Regulator, Synthetic
 
 STARTS = np.random.default_rng(0).uniform(-1, 1, (100, 1))
-WIDER = np.geomspace(1, 4, 20)
 BATCHES = (1, 10, 50)
 
 
-def synthetic(rows, seed=0, std=0.0):
-    system = Synthetic(std=std)
-    policy = lipopt.Gaussian(system.policy, std) if std else system.policy
-    return lipopt.Discounted(system.log(rows, seed), policy, STARTS, gamma=0.95, function_class=lipopt.Lipschitz(2.0))
-
-
-CURVE_PROBLEMS = {
-    "synthetic": synthetic,
-    "gaussian": lambda rows: synthetic(rows, std=np.exp(-5)),
-    "4 dimensions": lambda rows: workloads.discounted(rows, 4),
-    "4 dimensions, tight": lambda rows: workloads.discounted(rows, 4, looseness=0.25),
-    "smooth": lambda rows: synthetic(rows).replace(function_class=lipopt.Lipschitz(2.0) & lipopt.Smooth(2.05)),
-    "horizon 20": lambda rows: workloads.finite_horizon(rows, 4, horizon=20),
-}
-
-
-def timed(function, *arguments):
-    started = time.perf_counter()
-    result = function(*arguments)
-    return time.perf_counter() - started, result
-
-
-def curve(options):
-    """A 20-point curve in units of one solve at scale 1, each the best of alternating runs.
-
-    The default scales reach below the floor, where every solve is slower, so that curve is also given in units of
-    the mean separate solve at its own scales.
-    """
-    print(
-        f"{'problem':<22}{'rows':>9}{'solve, s':>10}{'scales 1 to 4':>15}{'default scales':>16}{'refuted':>9}{'own':>6}"
-    )
-    lipopt.sensitivity(synthetic(20_000), WIDER)
-    lipopt.solve(workloads.finite_horizon(20_000, 4, horizon=3))
-    for rows in options.rows:
-        for name in options.problems:
-            problem = CURVE_PROBLEMS[name](rows)
-            best = np.full(3, np.inf)
-            for _ in range(options.repeats):
-                calls = [(lipopt.solve, problem), (lipopt.sensitivity, problem, WIDER), (lipopt.sensitivity, problem)]
-                times, results = zip(*(timed(*call) for call in calls), strict=True)
-                best = np.minimum(best, times)
-            ratios, refuted = best[1:] / best[0], results[2].refuted.sum()
-            separate = np.mean([timed(solve_scaled, problem, scale)[0] for scale in results[2].scales])
-            cells = f"{best[0]:>10.4f}{ratios[0]:>15.1f}{ratios[1]:>16.1f}{refuted:>9}{best[2] / separate:>6.1f}"
-            print(f"{name:<22}{rows:>9,}{cells}", flush=True)
-
-
-def solve_scaled(problem, scale):
-    with contextlib.suppress(lipopt.AssumptionError):
-        lipopt.solve(problem.replace(function_class=problem.function_class.scaled(scale)))
+def synthetic(rows, seed):
+    system = Synthetic()
+    log = system.log(rows, seed)
+    return lipopt.Discounted(log, system.policy, STARTS, gamma=0.95, function_class=lipopt.Lipschitz(2.0))
 
 
 def rows_to_halve(problem, system, batch):
@@ -141,12 +91,9 @@ def affine(gain, offset):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (curve, suggestions, decisions)}
+    parts = {part.__name__: part for part in (suggestions, decisions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 10_000, 100_000], help="for the curve")
-    parser.add_argument("--problems", nargs="+", choices=CURVE_PROBLEMS, default=list(CURVE_PROBLEMS))
-    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seeds", type=int, default=200, help="for decisions; suggestions use a tenth")
     options = parser.parse_args()
     for name in options.parts:

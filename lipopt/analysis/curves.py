@@ -22,7 +22,9 @@ from lipopt.errors import AssumptionError, InputError, SolverError
 from lipopt.problems import Problem
 from lipopt.solvers import Solver
 
+# Four to each doubling, from a quarter to nearly 7.
 _DEFAULT_SCALES = 2.0 ** (np.arange(-8, 12) / 4)
+# Printing a curve should take seconds at most, which limits the size and the time of the search for its floor.
 _EXACT_FLOOR_QUERIES = 1000
 _EXACT_FLOOR_SECONDS = 10.0
 _FLOOR_ROWS = 2000
@@ -188,11 +190,9 @@ def sensitivity(
     distinct, which = np.unique(factors, return_inverse=True)
 
     def job(tasks: Tasks, shared: Any) -> tuple[list[Point | None], Mapping[float, Bounds]]:
-        # Every run starts from one first solve, and so uses the same answers and draws of the policy.
-        first = tasks.submit(_solve_first, shared, solver, float(distinct[-1]))
-        runs = np.array_split(distinct, min(tasks.slots, len(distinct)))
-        parts = [tasks.submit(_solve_run, first, run.tolist()) for run in runs]
-        return [point for part in tasks.gather(parts) for point in part], first.solved if client is None else {}
+        ends = tasks.submit(_solve_ends, shared, solver, distinct.tolist())
+        points = tasks.gather([tasks.submit(_solve_between, ends, scale) for scale in distinct.tolist()])
+        return points, ends.solved if isinstance(ends, Scaling) else {}
 
     points, start = spread(client, problem, job)
     solved = [point for point in points if point is not None]
@@ -203,19 +203,18 @@ def sensitivity(
     return Sensitivity(problem, solver, factors, lower, upper, refuted, converged, confidence, start)
 
 
-def _solve_first(problem: Problem, solver: str | Solver, scale: float) -> Scaling:
+def _solve_ends(problem: Problem, solver: str | Solver, scales: list[float]) -> Scaling:
+    """Solve the last of the ascending `scales`, and the first that passes if that settles which are refuted."""
     scaling = Scaling(problem, solver)
-    scaling.solve(scale)
-    return scaling
-
-
-def _solve_run(first: Scaling, scales: list[float]) -> list[Point | None]:
-    """The points at ascending `scales`."""
-    scaling = replace(first)
-    if is_nested(scaling.problem):
-        # With the least scale that passes and the greatest solved, every other is refuted or lies between the two.
+    scaling.solve(scales[-1])
+    if is_nested(problem):
+        # A sample is quick to solve, and the least scale that it passes is usually within one of the log's.
         guess = 0 if scaling.sample_passes(scales[0]) else bisect_left(scales, True, key=scaling.sample_passes)
         if not any(map(scaling.passes, scales[guess : guess + 2])):
             bisect_left(scales, True, key=scaling.passes)
-        scaling.solve(scales[-1])
-    return [scaling.point(scale) for scale in scales]
+    return scaling
+
+
+def _solve_between(ends: Scaling, scale: float) -> Point | None:
+    """Each scale starts from the ends alone, and so shares the policy's draws and owes nothing to the other tasks."""
+    return replace(ends).point(scale)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from lipopt.analysis.corridor import Corridor, can_border
 from lipopt.api import solve, solve_again
 from lipopt.assembly import build_system
 from lipopt.bounds import Bounds
@@ -77,7 +76,6 @@ class Scaling:
     refuted: float = -math.inf
     passed: float = math.inf
     refutation: AssumptionError | None = None
-    _corridor: Corridor | None = field(default=None, init=False)
 
     def solve(self, scale: float) -> Bounds | None:
         """The bounds at `scale`, or None if the data refute it."""
@@ -128,25 +126,9 @@ class Scaling:
         return Scaling(problem.replace(data=problem.data[::_SAMPLE_STRIDE], policy=system.policy), self.solver)
 
     def point(self, scale: float) -> Point | None:
-        """The interval that `solve` would give, found more cheaply if `scale` lies between two solved ones."""
-        if (corridor := self._corridor_around(scale)) is not None:
-            sides = corridor.solve(build_system(scaled(self.problem, scale), like=corridor.system), scale)
-            if sides is not None:
-                low, high = self.problem.return_range()
-                confidence = self.solved[corridor.scales[0]].confidence
-                return Point(max(-sides[0], low) + 0.0, min(sides[1], high), True, confidence)
+        """The interval at `scale`, or None if the data refute it."""
         bounds = self.solve(scale) if self.sample_passes(scale) else None
         return None if bounds is None else Point(bounds.lower, bounds.upper, bounds.converged, bounds.confidence)
-
-    def _corridor_around(self, scale: float) -> Corridor | None:
-        below = max((known for known in self.solved if known < scale), default=None)
-        above = min((known for known in self.solved if known > scale), default=None)
-        if below is None or above is None or scale in self.solved:
-            return None
-        if self._corridor is None or self._corridor.scales != [below, above]:
-            ends = {known: self.solved[known] for known in (below, above)}
-            self._corridor = Corridor(ends) if can_border(*ends.values()) else None
-        return self._corridor
 
 
 def first_power(passes: Callable[[float], bool], ratio: float, downward: bool) -> float:

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from scenes import REWARD_RANGE, STARTS, SYNTHETIC, VARIETY, labelled, regulator, sampled, synthetic
 
 import lipopt
-from lipopt.analysis import scaling
 from lipopt.analysis.scaling import scaled
 
 
@@ -48,14 +47,6 @@ def test_large_curve_matches_separate_solves_across_the_floor():
 
 def test_curve_by_the_lp_matches_separate_solves():
     assert_matches_separate_solves(synthetic(25, bellman="equality"), [0.1, 1, 2, 3])
-
-
-@pytest.mark.parametrize("name", [name for name in VARIETY if name != "smooth"])
-def test_only_the_ends_take_a_whole_solve(name, monkeypatch):
-    calls, solve_again = [], scaling.solve_again
-    monkeypatch.setattr(scaling, "solve_again", lambda *args, **kwargs: calls.append(1) or solve_again(*args, **kwargs))
-    lipopt.sensitivity(VARIETY[name](), np.linspace(1, 2, 8))
-    assert len(calls) == 1
 
 
 def test_infinite_bounds_stay_infinite():
@@ -191,16 +182,15 @@ def test_raising_stops_at_the_first_power_that_passes():
     assert lipopt.raise_until_uncrossed(synthetic()).scale == 1
 
 
-def test_raising_a_large_log_leaves_far_scales_to_a_sample(monkeypatch):
+def test_raising_a_large_log_leaves_far_scales_to_a_sample():
     problem, sizes = synthetic(1200, function_class=lipopt.Lipschitz(0.01)), []
-    solve, solve_again = scaling.solve, scaling.solve_again
-    monkeypatch.setattr(scaling, "solve", lambda each, *args: sizes.append(len(each.data)) or solve(each, *args))
-    monkeypatch.setattr(
-        scaling,
-        "solve_again",
-        lambda earlier, each, **options: sizes.append(len(each.data)) or solve_again(earlier, each, **options),
-    )
-    raised = lipopt.raise_until_uncrossed(problem, 1.5)
+
+    class Counting(lipopt.MinPlus):
+        def solve_sides(self, system, earlier=None):
+            sizes.append(len(system.anchors))
+            return super().solve_sides(system, earlier)
+
+    raised = lipopt.raise_until_uncrossed(problem, 1.5, solver=Counting())
     assert alone(problem, raised.scale / 1.5) is None
     assert raised.lower == pytest.approx(alone(problem, raised.scale).lower)
     assert sizes.count(1200) <= 4 < len(sizes)
