@@ -64,6 +64,8 @@ from lipopt.problems import Discounted, FiniteHorizon
 from lipopt.sequences import score_sequence
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 
+__version__ = "0.1.0"
+
 __all__ = [
     "LP",
     "AssumptionError",
@@ -118,6 +120,7 @@ __all__ = [
     "ValueIteration",
     "Verification",
     "VerificationError",
+    "__version__",
     "cautious_plan",
     "collect",
     "compare",

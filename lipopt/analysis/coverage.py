@@ -19,7 +19,7 @@ from lipopt.metrics import Metric
 from lipopt.points import Points
 from lipopt.problems import Problem
 from lipopt.search.envelope import Envelope
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 # Covers the rounding of the few sums and products in a limit.
 _ROUND_UP = 1 + 1024 * EPSILON
@@ -29,8 +29,8 @@ def nearest_anchors(system: BellmanSystem, metric: Metric, points: Points) -> tu
     """Each point's distance from the data (m,), and its nearest anchor: the envelope of q = 0 at slope 1."""
     layer = replace(system.layers[0], conditions=(Condition(MetricCost(metric, (1.0, 1.0))),), high=math.inf)
     count = len(system.anchors)
-    with Work(progress=False) as work:
-        choice = Envelope(system.anchors, work, count * len(points))(layer, points, np.zeros(count))[1]
+    with Runtime(progress=False) as runtime:
+        choice = Envelope(system.anchors, runtime, count * len(points))(layer, points, np.zeros(count))[1]
     return link(layer, system.anchors, points, choice).values(np.zeros(count)), choice
 
 

@@ -28,7 +28,7 @@ from lipopt.limits import require_memory
 from lipopt.parts import Part
 from lipopt.points import Points
 from lipopt.search.envelope import Envelope, expected_pairs
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 _TOLERANCE = 1e-8
 _LEAST_SCALE = 1e-30
@@ -48,44 +48,44 @@ def can_fit(system: BellmanSystem) -> bool:
 
 
 def least_fitting_scale(
-    system: BellmanSystem, fixed: Floats, growth: Floats, work: Work
+    system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime
 ) -> tuple[float, float, bool] | None:
     """What `least_scale` returns, or None where only the program can tell, as when some bounds are infinite."""
     if not can_fit(system):
         return None
-    fit = _fitted(system, fixed, growth, work)
+    fit = _fitted(system, fixed, growth, runtime)
     if fit.floor == math.inf:
         from lipopt.solvers.least_scale import no_constant_fits
 
-        raise no_constant_fits(_needed(fit.graph.rows_among(fit.conflict), system, fixed, growth, work))
-    return (fit.floor, fit.leverage, fit.fits) if fit.fits or work.expired() else None
+        raise no_constant_fits(_needed(fit.graph.rows_among(fit.conflict), system, fixed, growth, runtime))
+    return (fit.floor, fit.leverage, fit.fits) if fit.fits or runtime.expired() else None
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
-def _fitted(system: BellmanSystem, fixed: Floats, growth: Floats, work: Work) -> "_Fit":
-    fit = _Fit(_Graph(system, fixed, growth), work, *_head_start(system, fixed, growth, work))
+def _fitted(system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> "_Fit":
+    fit = _Fit(_Graph(system, fixed, growth), runtime, *_head_start(system, fixed, growth, runtime))
     fit.run()
     return fit
 
 
-def _fitted_on(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, work: Work) -> "_Fit":
-    return _fitted(Part(system, rows).of(system), fixed[:, rows], growth[:, rows], work)
+def _fitted_on(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> "_Fit":
+    return _fitted(Part(system, rows).of(system), fixed[:, rows], growth[:, rows], runtime)
 
 
-def _needed(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, work: Work) -> Indices:
+def _needed(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> Indices:
     """`rows`, which no constant fits, less each one without which that is still so."""
     for row in rows if len(rows) <= _MOST_TRIMMED else ():
         others = rows[rows != row]
-        if len(others) and _fitted_on(others, system, fixed, growth, work).floor == math.inf:
+        if len(others) and _fitted_on(others, system, fixed, growth, runtime).floor == math.inf:
             rows = others
     return rows
 
 
-def _head_start(system: BellmanSystem, fixed: Floats, growth: Floats, work: Work) -> tuple[float, float]:
+def _head_start(system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> tuple[float, float]:
     """A sample's floor and leverage. A horizon has no quick searches, and exact ones are slow far below the floor."""
     if system.discounted or len(system.anchors) < _WORTH_SAMPLING:
         return 0.0, 0.0
-    sample = _fitted_on(np.arange(0, len(system.anchors), _SAMPLE_STRIDE), system, fixed, growth, work)
+    sample = _fitted_on(np.arange(0, len(system.anchors), _SAMPLE_STRIDE), system, fixed, growth, runtime)
     return (sample.floor, sample.leverage) if sample.floor < math.inf else (0.0, 0.0)
 
 
@@ -168,12 +168,12 @@ class _Fit:
         Whether a function has been found that fits just above `floor`.
     """
 
-    def __init__(self, graph: _Graph, work: Work, floor: float, leverage: float) -> None:
+    def __init__(self, graph: _Graph, runtime: Runtime, floor: float, leverage: float) -> None:
         self.graph, self.floor, self.leverage, self.fits = graph, floor, leverage, False
         self.conflict: list[int] = []
-        self._system, self._work, self._unit = graph.system, work, graph.system.tolerance_scale(0.0)
+        self._system, self._runtime, self._unit = graph.system, runtime, graph.system.tolerance_scale(0.0)
         self._envelopes = {
-            points: Envelope(points, work, 4 * expected_pairs(graph.system), repeated=graph.system.discounted)
+            points: Envelope(points, runtime, 4 * expected_pairs(graph.system), repeated=graph.system.discounted)
             for points in {layer.points for layer in graph.layers}
         }
         self._arcs, self._bounds = Arcs.to_root(np.zeros((graph.size, 3))), np.zeros((graph.size, 3))
@@ -201,7 +201,7 @@ class _Fit:
         for _ in range(_MOST_ROUNDS):
             before = self._arcs.copy()
             improved = sum(self._improve_by_rows(time) + self._improve_by_pairs(time, exact) for time in times)
-            if self._work.expired():
+            if self._runtime.expired():
                 return
             if exact and not improved:
                 self.fits = True
@@ -213,7 +213,7 @@ class _Fit:
                 return
             exact = not system.discounted or (not exact and improved <= _WORTH_HURRYING)
             times.reverse()
-            self._work.advance(note=f"floor {self.floor:.6g}")
+            self._runtime.advance(note=f"floor {self.floor:.6g}")
 
     def _start_at_nearest_anchors(self) -> bool:
         anchors = np.arange(len(self._system.anchors))

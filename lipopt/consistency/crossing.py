@@ -94,8 +94,6 @@ def _refutation(
 
 def _path_lengths(system: BellmanSystem, certificate: Certificate, time: int) -> Floats:
     lengths = ones = np.ones(len(system.anchors))
-    if not certificate.successors:
-        return ones * system.effective_horizon_from(time)
     if system.discounted:
         return evaluate(ones, system.gamma, system.layers[0].successors, certificate.successors[0])
     for layer, choice in reversed(list(zip(system.layers, certificate.successors, strict=True))[time:]):

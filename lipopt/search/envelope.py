@@ -13,7 +13,7 @@ from lipopt.points import Points
 from lipopt.search.local import local_search
 from lipopt.search.remote import RemoteSearch
 from lipopt.search.shortlist import RepeatedSearch, Search, Shortlist
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 if TYPE_CHECKING:
     from lipopt.search.blends import BlendSearch
@@ -43,8 +43,8 @@ class Envelope:
         Promises the same layer and queries in every call, which allows quick searches.
     """
 
-    def __init__(self, anchors: Points, work: Work, pairs: float, repeated: bool = False) -> None:
-        self._anchors, self._work, self._pairs, self._repeated = anchors, work, pairs, repeated
+    def __init__(self, anchors: Points, runtime: Runtime, pairs: float, repeated: bool = False) -> None:
+        self._anchors, self._runtime, self._pairs, self._repeated = anchors, runtime, pairs, repeated
         self._searches: dict[int, Search | RepeatedSearch] = {}
         self._blend_searches: list[BlendSearch] = []
 
@@ -78,12 +78,16 @@ class Envelope:
                 self._lower(index, cost, queries, q, values, chosen, exact)
         return values, self._blended(layer, queries, q, opposite, values, chosen)
 
-    def shortlists(self, layer: Layer, queries: Points) -> Shortlist | None:
-        """All that a quick search reads, as one list, or None if it reads more than lists."""
+    def has_shortlists(self, layer: Layer) -> bool:
+        """Whether a quick search reads nothing but lists."""
+        return all(isinstance(self._searches.get(index), RepeatedSearch) for index in range(len(layer.conditions)))
+
+    def shortlists(self, layer: Layer, queries: Points) -> Shortlist:
+        """The lists of every condition, side by side, for a layer that `has_shortlists`."""
         lists = []
         for index, condition in enumerate(layer.conditions):
-            if not isinstance(search := self._searches.get(index), RepeatedSearch):
-                return None
+            search = self._searches[index]
+            assert isinstance(search, RepeatedSearch)
             anchors, costs = search.shortlist
             if condition.baselines:
                 here, there = (np.asarray(condition.offset(points)) for points in (queries, self._anchors))
@@ -102,7 +106,7 @@ class Envelope:
 
         if not self._blend_searches or self._blend_searches[0].queries is not queries:
             self._blend_searches = [
-                BlendSearch(rule, self._anchors, queries, self._work, self._repeated) for _, rule in smooth
+                BlendSearch(rule, self._anchors, queries, self._runtime, self._repeated) for _, rule in smooth
             ]
         width = max(search.width for search in self._blend_searches)
         blend = Blend.of_single(chosen, width)
@@ -119,7 +123,7 @@ class Envelope:
         if index not in self._searches:
             self._searches[index] = fresh = self._search_for(cost, queries)
             if self._repeated and fresh.shortlist_length(queries):
-                self._searches[index] = RepeatedSearch(fresh, cost, queries, len(q), self._work)
+                self._searches[index] = RepeatedSearch(fresh, cost, queries, len(q), self._runtime)
         search = self._searches[index]
         if isinstance(search, RepeatedSearch):
             search.lower(q, values, chosen, exact)
@@ -127,6 +131,6 @@ class Envelope:
             search.find(cost, queries, q, values, 1).take_leaders(q, values, chosen)
 
     def _search_for(self, cost: Cost, queries: Points) -> Search:
-        if self._work.client is not None and len(queries) >= _WORTH_SENDING:
-            return RemoteSearch(self._anchors, self._work)
-        return local_search(cost, self._anchors, queries, self._work, self._pairs)
+        if self._runtime.client is not None and len(queries) >= _WORTH_SENDING:
+            return RemoteSearch(self._anchors, self._runtime)
+        return local_search(cost, self._anchors, queries, self._runtime, self._pairs)

@@ -5,7 +5,7 @@ import numpy as np
 from lipopt.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.choices import CAP
 from lipopt.compiled import inlined, kernel
-from lipopt.search.shortlist import Listed
+from lipopt.search.shortlist import Listed, Shortlist
 
 _at = np.uintp
 _LOWEST = -np.finfo(np.float64).max
@@ -94,17 +94,16 @@ def rank_tile(tile: Floats, rows: Indices, q: Floats, totals: Floats, anchors: L
 
 
 @kernel
-def mark_listed(anchors: Listed, queries: Indices, listed: Flags) -> None:
-    """Set `listed` (n,) for the anchors in the lists of `queries`."""
-    for k in queries:
+def mark_listed(anchors: Listed, listed: Flags) -> None:
+    """Set `listed` (n,) for the anchors in any list."""
+    for k in range(_at(len(anchors))):
         for place in range(_at(anchors.shape[1])):
-            listed[_at(anchors[_at(k), place])] = True
+            listed[_at(anchors[k, place])] = True
 
 
 @kernel
 def improve_paths(
-    anchors: Listed,
-    costs: Floats,
+    lists: Shortlist,
     high: float,
     queries: Indices,
     owners: Indices,
@@ -118,13 +117,17 @@ def improve_paths(
 
     Each row has q = step + γ q[successor]. It falls at once, so that later rows of the same pass gain by it.
     """
+    anchors, costs = lists
     changes = 0
     for k in queries:
         row = _at(owners[_at(k)])
         best, place = _best_listed(anchors, costs, _at(k), q, high)
         anchor, cost = (anchors[_at(k), _at(place)], costs[_at(k), _at(place)]) if place >= 0 else (CAP, high)
-        value, changed = rewards[row] + gamma * best, anchor != successors[row]
+        value = rewards[row] + gamma * best
+        changed = anchor != successors[row]
         if not changed or value < q[row] - 4 * EPSILON * (abs(value) + abs(best) + abs(cost)):
-            steps[row], successors[row], q[row] = rewards[row] + gamma * cost, anchor, value
+            steps[row] = rewards[row] + gamma * cost
+            successors[row] = anchor
+            q[row] = value
             changes += changed
     return changes

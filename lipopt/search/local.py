@@ -5,7 +5,7 @@ from lipopt.metrics import Norm
 from lipopt.points import Points
 from lipopt.search.dense import MOST_PAIRS, DenseSearch
 from lipopt.search.shortlist import Search
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 SEARCHES = ("auto", "numpy", "kdtree")
 
@@ -18,18 +18,18 @@ def compiled_metric(cost: object) -> Norm | None:
     return cost.metric if isinstance(cost, MetricCost) and isinstance(cost.metric, Norm) else None
 
 
-def local_search(cost: Cost, anchors: Points, queries: Points, work: Work, pairs: float) -> Search:
-    """The search that `work` asks for, or the one that suits a job in which dense searches would visit `pairs`."""
+def local_search(cost: Cost, anchors: Points, queries: Points, runtime: Runtime, pairs: float) -> Search:
+    """The search that `runtime` asks for, or the one that suits a job in which dense searches would visit `pairs`."""
     storable = len(anchors) * len(queries) <= MOST_PAIRS
     small = storable and pairs <= _WORTH_LOADING
-    wants_tree = not small if work.search == "auto" else work.search == "kdtree"
+    wants_tree = not small if runtime.search == "auto" else runtime.search == "kdtree"
     metric = compiled_metric(cost)
     if wants_tree and metric is not None:
         from lipopt.search.tree import TreeSearch
 
-        return TreeSearch(metric, anchors, queries, work)
+        return TreeSearch(metric, anchors, queries, runtime)
     if storable:
         return DenseSearch(anchors)
     from lipopt.search.streamed import StreamedSearch
 
-    return StreamedSearch(anchors, work)
+    return StreamedSearch(anchors, runtime)

@@ -16,31 +16,31 @@ from lipopt.costs import Cost
 from lipopt.points import Points
 from lipopt.search.local import compiled_metric, local_search
 from lipopt.search.shortlist import Listed, Shortlist
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 _SHARDS_PER_SLOT = 2
 
 
 class RemoteSearch:
-    """A `Search` on the cluster of `work.client`."""
+    """A `Search` on the cluster of `runtime.client`."""
 
-    def __init__(self, anchors: Points, work: Work) -> None:
-        self._anchors, self._work = anchors, work
+    def __init__(self, anchors: Points, runtime: Runtime) -> None:
+        self._anchors, self._runtime = anchors, runtime
 
     def shortlist_length(self, queries: Points) -> int:
         # Quick rounds stay in this process, so longer lists save round trips.
         return 12 if self._anchors.dims > 8 else 6
 
     def find(self, cost: Cost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
-        work, client = self._work, self._work.client
-        anchors = work.shared(("sent", self._anchors), lambda: Sent(client, self._anchors))
-        rule = work.shared(("sent", cost), lambda: Sent(client, cost))
-        shards = work.shared(("shards", queries), lambda: _shard(client, cost, queries))
+        runtime, client = self._runtime, self._runtime.client
+        anchors = runtime.shared(("sent", self._anchors), lambda: Sent(client, self._anchors))
+        rule = runtime.shared(("sent", cost), lambda: Sent(client, cost))
+        shards = runtime.shared(("shards", queries), lambda: _shard(client, cost, queries))
         heights = Sent(client, q)
         beaten = [Sent(client, ceiling[rows]) for rows, _ in shards]
 
         def run() -> list[Any]:
-            shared = anchors.handle(), rule.handle(), heights.handle(), length, work.remaining
+            shared = anchors.handle(), rule.handle(), heights.handle(), length, runtime.remaining
             # Left to itself, Dask keeps tasks with their data, all of which it would put on one worker.
             places = itertools.cycle(sorted(client.nthreads()) or [None])
             tasks = [
@@ -57,7 +57,7 @@ class RemoteSearch:
             ]
             for task in tasks:
                 while not task.done():
-                    work.expired()
+                    runtime.expired()
                     with contextlib.suppress(TimeoutError):
                         task.exception(timeout=0.2)
             return list(client.gather(tasks))
@@ -83,6 +83,6 @@ def _shard(client: Any, cost: Cost, queries: Points) -> list[tuple[Indices, Sent
 def _find_in_shard(
     queries: Points, ceiling: Floats, anchors: Points, cost: Cost, q: Floats, length: int, time_limit: float | None
 ) -> tuple[Listed, Floats]:
-    with Work(1, time_limit, progress=False) as work:
-        found = local_search(cost, anchors, queries, work, np.inf).find(cost, queries, q, ceiling.copy(), length)
+    with Runtime(1, time_limit, progress=False) as runtime:
+        found = local_search(cost, anchors, queries, runtime, np.inf).find(cost, queries, q, ceiling.copy(), length)
     return found.anchors, found.costs

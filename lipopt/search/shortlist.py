@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from lipopt.arrays import Floats, Indices
 from lipopt.costs import Cost
 from lipopt.points import Points
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 Listed = NDArray[np.int32]
 """Rows of the log in half the usual memory, because lists are the largest part of a solve's."""
@@ -53,7 +53,7 @@ class RepeatedSearch:
     anchors that beat them, among those whose q has fallen far enough since the last exact search.
     """
 
-    def __init__(self, search: Search, cost: Cost, queries: Points, anchors: int, work: Work) -> None:
+    def __init__(self, search: Search, cost: Cost, queries: Points, anchors: int, runtime: Runtime) -> None:
         self._search, self._cost, self._queries = search, cost, queries
         self._length = search.shortlist_length(queries)
         self._seen_q = np.zeros(anchors)
@@ -63,7 +63,7 @@ class RepeatedSearch:
             return [nearest, Shortlist(nearest.anchors.copy(), nearest.costs.copy())]
 
         # One search serves both sides, which take a list each.
-        lists = work.shared((cost, queries), find_nearest)
+        lists = runtime.shared((cost, queries), find_nearest)
         try:
             self.shortlist = lists.pop()
         except IndexError:

@@ -7,7 +7,7 @@ from lipopt.costs import Cost, MetricCost
 from lipopt.points import Points
 from lipopt.search.listed import rank_tile
 from lipopt.search.shortlist import Shortlist
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 # A tile stays in the cache, and is square enough that a user's work on each point is shared by many pairs.
 _TILE_QUERIES, _TILE_ANCHORS = 256, 512
@@ -17,8 +17,8 @@ _HURRIED_ANCHORS = 64
 class StreamedSearch:
     """A `Search` that keeps no costs."""
 
-    def __init__(self, anchors: Points, work: Work) -> None:
-        self._anchors, self._work = anchors, work
+    def __init__(self, anchors: Points, runtime: Runtime) -> None:
+        self._anchors, self._runtime = anchors, runtime
 
     def shortlist_length(self, queries: Points) -> int:
         return 24
@@ -33,7 +33,7 @@ class StreamedSearch:
         for first in range(0, len(queries), _TILE_QUERIES):
             part = slice(first, first + _TILE_QUERIES)
             z, totals = queries[part], ceiling[part, None].repeat(length, axis=1)
-            for rows, anchors, heights in quick if self._work.expired() else thorough:
+            for rows, anchors, heights in quick if self._runtime.expired() else thorough:
                 costs = np.ascontiguousarray(cost.matrix(z, anchors))
                 rank_tile(costs, rows, heights, totals, found.anchors[part], found.costs[part])
         return found

@@ -14,7 +14,7 @@ from lipopt.search.kernels import PACKET_ROWS, TABLE_SHIFT, Form, Packets, Scrat
 from lipopt.search.lanes import WIDTH, aligned
 from lipopt.search.layout import Heights, Tree, anchor_tree, heights_of, in_packets, partition_of
 from lipopt.search.shortlist import Shortlist
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
@@ -30,21 +30,21 @@ class TreeSearch:
     Later queries can differ from the first, as under a time-varying policy, and then keep their packets.
     """
 
-    def __init__(self, metric: Norm, anchors: Points, queries: Points, work: Work) -> None:
-        self._metric, self._anchors, self._work = metric, anchors, work
+    def __init__(self, metric: Norm, anchors: Points, queries: Points, runtime: Runtime) -> None:
+        self._metric, self._anchors, self._runtime = metric, anchors, runtime
         if len(queries) >= _WORTH_A_THREAD:
             builders: list[Callable[[], object]] = [
                 partial(anchor_tree, metric, anchors),
                 partial(in_packets, metric, queries),
             ]
-            work.map(lambda build: build(), builders)
+            runtime.map(lambda build: build(), builders)
         self._tree = anchor_tree(metric, anchors)
         self._groups = anchors.remember(("groups", metric), lambda: groups_of(self._tree))
         self._order, self._edges = partition_of(metric, queries)[:2]
         self._hints = np.full(len(queries), -1, np.intp)
         # A chunk must outlast the waking of a thread. A packet costs more in high dimension, up to the whole tree.
         least = max(_CHUNK_EFFORT // len(self._tree.scales) ** 2, _CHUNK_COORDINATES // self._tree.points.size)
-        self._chunks = work.chunks(len(self._edges) - 1, least)
+        self._chunks = runtime.chunks(len(self._edges) - 1, least)
         self._queries, self._coordinates = queries, in_packets(metric, queries)
         self._cost: MetricCost | None = None
         self._heights: Heights | None = None
@@ -54,11 +54,11 @@ class TreeSearch:
         return min(max(len(self._tree.scales), 4), 12)
 
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
-        tree, work = self._tree, self._work
+        tree, runtime = self._tree, self._runtime
         if tree.points.size >= _LARGE_TREE and queries is self._queries:
             live = np.flatnonzero(q < np.inf)
             if 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
-                smaller = TreeSearch(self._metric, self._anchors[live], queries, work)
+                smaller = TreeSearch(self._metric, self._anchors[live], queries, runtime)
                 found = smaller.find(cost, queries, q[live], ceiling, length)
                 return Shortlist(live.astype(np.int32).take(found.anchors), found.costs)
         if cost is not self._cost and cost != self._cost:
@@ -73,10 +73,10 @@ class TreeSearch:
         def search(chunk: range) -> None:
             packet, scratch = chunk.start, _scratch_for(tree, length)
             while packet < chunk.stop:
-                leaves = _HURRIED_LEAVES if work.expired() else len(tree.rows)
+                leaves = _HURRIED_LEAVES if runtime.expired() else len(tree.rows)
                 packet = search_packets(*given, packets, found, scratch, packet, chunk.stop, leaves)
 
-        work.map(search, self._chunks)
+        runtime.map(search, self._chunks)
         return found
 
 

@@ -16,7 +16,7 @@ from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.search.local import SEARCHES, compiled_metric
 from lipopt.solvers.base import SideResult, Sides, Solver, check_limits
 from lipopt.solvers.viterbi import viterbi
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 _THREADED_POINTS = 6000
 
@@ -62,20 +62,20 @@ class EnvelopeSolver(Solver):
             raise SolverError(
                 f'{type(self).__name__} has no envelope for this function class. Use solver="auto" or solver="lp".'
             )
-        with Work(self.workers, self.time_limit, self.progress, self.client, self.search) as work:
-            work.total = None if system.discounted else len(jobs) * len(system.layers)
+        with Runtime(self.workers, self.time_limit, self.progress, self.client, self.search) as runtime:
+            runtime.total = None if system.discounted else len(jobs) * len(system.layers)
 
             def run(job: tuple[BellmanSystem, Certificate | None]) -> SideResult:
-                return self._iterate(*job, work) if system.discounted else viterbi(job[0], work)
+                return self._iterate(*job, runtime) if system.discounted else viterbi(job[0], runtime)
 
-            results = work.map(run, jobs) if _worth_threads(system) else [run(job) for job in jobs]
+            results = runtime.map(run, jobs) if _worth_threads(system) else [run(job) for job in jobs]
             if not any(isinstance(condition.rule, Curvature) for condition in system.layers[0].conditions):
                 return results
             pairs = zip(jobs, results, reversed(results), strict=True)
-            return [_extrapolated(job[0], own, other, work) for job, own, other in pairs]
+            return [_extrapolated(job[0], own, other, runtime) for job, own, other in pairs]
 
     @abstractmethod
-    def _iterate(self, system: BellmanSystem, earlier: Certificate | None, work: Work) -> SideResult:
+    def _iterate(self, system: BellmanSystem, earlier: Certificate | None, runtime: Runtime) -> SideResult:
         """Solve a discounted system."""
 
 
@@ -84,7 +84,7 @@ def falling_to(bound: float, earlier: list[float]) -> tuple[float, ...]:
     return tuple(max(best, bound) for best in itertools.accumulate([*earlier, bound], min))
 
 
-def _extrapolated(system: BellmanSystem, own: SideResult, other: SideResult, work: Work) -> SideResult:
+def _extrapolated(system: BellmanSystem, own: SideResult, other: SideResult, runtime: Runtime) -> SideResult:
     """A smooth class's result, with the initial states bounded again by the help of the other side, if solved.
 
     They often lie at the edge of the data, where a blend of positive weights cannot reach.
@@ -93,7 +93,7 @@ def _extrapolated(system: BellmanSystem, own: SideResult, other: SideResult, wor
     if other is own or own.certificate is None:
         return result
     q, opposite = own.certificate.q[0], opposite_values(system, other.certificate)
-    envelope = Envelope(system.anchors, work, expected_pairs(system))
+    envelope = Envelope(system.anchors, runtime, expected_pairs(system))
     starts = envelope(system.layers[0], system.starts.points, q, opposite=opposite)[1]
     bound = start_bound(system, q, starts, other.certificate)
     certificate = replace(

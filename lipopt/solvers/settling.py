@@ -4,42 +4,47 @@ These rounds are compiled, and visit only the rows that some list names. They on
 follows them decides whether the iteration has converged.
 """
 
-from functools import partial
-
 import numpy as np
 
 from lipopt.arrays import Floats
 from lipopt.bellman import BellmanSystem
-from lipopt.choices import Choice
 from lipopt.search.shortlist import Shortlist
+from lipopt.solvers.evaluation import Backup
 from lipopt.solvers.paths import compiled_follow, successors_of
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 # Ties within rounding could otherwise trade places for ever.
 _MOST_ROUNDS = 100
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def settle(system: BellmanSystem, lists: Shortlist, choice: Choice, q: Floats, target: Floats, work: Work) -> Floats:
-    """The least q that `choice` and the lists allow, given one backup `target` of q under `choice`."""
+def settle(system: BellmanSystem, lists: Shortlist, backup: Backup, runtime: Runtime) -> Floats | None:
+    """The least q (n,) that the backup's choice and the lists allow, or None if it overflows."""
     from lipopt.search.listed import improve_paths, mark_listed
 
-    layer, gamma, count = system.layers[0], system.gamma, len(q)
-    owners, rewards, follow = layer.successors.owners, system.rewards + layer.slack, compiled_follow()
-    successors, values = successors_of(layer.successors, choice), np.zeros(count + 1)
-    values[:-1] = q
-    steps = np.where(target < np.inf, target - gamma * values.take(successors[:-1]), np.inf)
+    layer = system.layers[0]
+    gamma = system.gamma
+    owners = layer.successors.owners
+    rewards = system.rewards + layer.slack
 
-    every, named = np.arange(len(owners)), np.zeros(count + 1, bool)
+    # Each row has q = step + γ q[successor]. An extra row, worth nothing, stands for the cap and for termination.
+    successors = successors_of(layer.successors, backup.choice)
+    q = np.append(backup.q, 0.0)
+    steps = np.where(backup.target < np.inf, backup.target - gamma * q.take(successors[:-1]), np.inf)
+
+    named = np.zeros(len(q), bool)
     named[successors] = True
-    mark_listed(lists.anchors, every, named)
-    rows, queries = named[:-1].nonzero()[0], named.take(owners).nonzero()[0]
+    mark_listed(lists.anchors, named)
+    rows = np.flatnonzero(named[:-1])
+    queries = np.flatnonzero(named.take(owners))
 
-    states, path = np.zeros(count + 1, np.int8), np.empty(count, np.intp)
-    improve = partial(improve_paths, lists.anchors, lists.costs, layer.high, queries, owners, rewards, gamma)
+    evaluate_paths = compiled_follow()
+    marks = np.zeros(len(q), np.int8)
+    path = np.empty(len(steps), np.intp)
     for _ in range(_MOST_ROUNDS):
-        follow(rows, steps, successors, gamma, values, states, path)
-        if work.expired() or not improve(steps, successors, values):
+        evaluate_paths(rows, steps, successors, gamma, q, marks, path)
+        changes = improve_paths(lists, layer.high, queries, owners, rewards, gamma, steps, successors, q)
+        if not changes or runtime.expired():
             break
-    settled: Floats = steps + gamma * values.take(successors[:-1])
-    return settled
+    settled: Floats = steps + gamma * q.take(successors[:-1])
+    return settled if (np.isfinite(settled) | (settled == backup.target)).all() else None

@@ -12,13 +12,17 @@ from lipopt.choices import CAP, Choice
 from lipopt.costs import MetricCost
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers.base import SideResult
+from lipopt.solvers.evaluation import proven_values
 from lipopt.solvers.iterative import EnvelopeSolver, falling_to
-from lipopt.solvers.minplus import proven_values
-from lipopt.solvers.stranding import finite_choice
-from lipopt.work import Work
+from lipopt.solvers.stranding import finite_start
+from lipopt.work import Runtime
 
 # By default the subsampled form stops when it has drawn each row about this many times per 1/(1 − γ).
 _SUBSAMPLED_PASSES = 20
+# Sweeps stop just inside their limit, so most of the tolerance is left for the certificate's widening.
+_TOLERANCE_SHARE = 1 / 8
+# The relative rounding of the few operations in one row's update.
+_SWEEP_ROUNDING = 16 * EPSILON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +55,12 @@ class ValueIteration(EnvelopeSolver):
             if getattr(self, name) is not None:
                 assign(self, **{name: as_count(name, getattr(self, name), least)})
 
-    def _iterate(self, system: BellmanSystem, earlier: Certificate | None, work: Work) -> SideResult:
-        layer, rows, pairs = system.layers[0], len(system.anchors), expected_pairs(system)
-        envelope, at_starts = Envelope(system.anchors, work, pairs), Envelope(system.anchors, work, pairs)
-        q, chosen = _starting_point(system, envelope, work)
+    def _iterate(self, system: BellmanSystem, earlier: Certificate | None, runtime: Runtime) -> SideResult:
+        layer = system.layers[0]
+        rows = len(system.anchors)
+        envelope = Envelope(system.anchors, runtime, expected_pairs(system))
+        start_envelope = Envelope(system.anchors, runtime, expected_pairs(system))
+        q, chosen = _starting_point(system, envelope, runtime)
         subsample = self.subsample if self.subsample and self.subsample < rows else None
         limit = self.max_iter
         if limit is None and subsample:
@@ -63,23 +69,21 @@ class ValueIteration(EnvelopeSolver):
         history = []
         converged = False
         for sweep in itertools.count():
-            values, starts = at_starts(layer, system.starts.points, q)
+            values, starts = start_envelope(layer, system.starts.points, q)
             history.append(system.objective(values))
-            last = sweep == limit or work.expired()
+            last = sweep == limit or runtime.expired()
             if subsample and not last:
-                _sweep_subset(system, np.sort(rng.choice(rows, subsample, replace=False)), q, chosen, work)
+                _sweep_subset(system, np.sort(rng.choice(rows, subsample, replace=False)), q, chosen, runtime)
             else:
                 values, choice = envelope(layer, layer.successors.points, q)
                 update = system.backup(0, values)
                 falls = update < q
-                allowed = self.tol / 8 * system.tolerance_scale(history[-1]) * (1 - system.gamma)
-                settled = q[falls] - update[falls] <= allowed + 16 * EPSILON * np.abs(update[falls])
-                converged = bool(settled.all()) and not work.expired()
+                converged = self._has_settled(system, q[falls], update[falls], history[-1]) and not runtime.expired()
                 if converged or last:
                     break
                 np.copyto(chosen, choice.anchors, where=falls[layer.successors.owners])
                 np.minimum(q, update, out=q)
-            work.advance()
+            runtime.advance()
         if converged and any(isinstance(each.rule, MetricCost) and each.rule.curve for each in layer.conditions):
             # Sweeps may have read a curve from a table, and widening for that error would cost the tolerance.
             q = proven_values(system, Choice(chosen))
@@ -87,8 +91,13 @@ class ValueIteration(EnvelopeSolver):
         statistics = {"sweeps": len(history) - 1}
         return SideResult(bound, converged, certificate, falling_to(bound, history[:-1]), statistics=statistics)
 
+    def _has_settled(self, system: BellmanSystem, q: Floats, update: Floats, bound: float) -> bool:
+        """A sweep that lowers no q by more than δ leaves each within δ/(1 − γ) of the optimum."""
+        allowed = _TOLERANCE_SHARE * self.tol * system.tolerance_scale(bound) * (1 - system.gamma)
+        return bool((q - update <= allowed + _SWEEP_ROUNDING * np.abs(update)).all())
 
-def _starting_point(system: BellmanSystem, envelope: Envelope, work: Work) -> tuple[Floats, Indices]:
+
+def _starting_point(system: BellmanSystem, envelope: Envelope, runtime: Runtime) -> tuple[Floats, Indices]:
     """The paper's q_0, in which every row's queries choose that row itself, or the cap where that is less."""
     queries = system.layers[0].successors
     continues = queries.average(np.ones(len(queries)))
@@ -99,19 +108,19 @@ def _starting_point(system: BellmanSystem, envelope: Envelope, work: Work) -> tu
     chosen = np.where((capped < q)[queries.owners], CAP, queries.owners)
     q = np.minimum(q, capped)
     if np.isinf(q).any():
-        choice = finite_choice(system, envelope, work)[2]
+        choice = finite_start(system, envelope, runtime).choice
         other = proven_values(system, choice)
         chosen = np.where((other < q)[queries.owners], choice.anchors, chosen)
         q = np.minimum(q, other)
     return q, chosen
 
 
-def _sweep_subset(system: BellmanSystem, rows: Indices, q: Floats, chosen: Indices, work: Work) -> None:
+def _sweep_subset(system: BellmanSystem, rows: Indices, q: Floats, chosen: Indices, runtime: Runtime) -> None:
     """Lower q, and renew the choice, on `rows` by the envelope over `rows` alone."""
     layer = system.layers[0]
     queries = layer.successors
     theirs = np.flatnonzero(np.isin(queries.owners, rows, kind="table"))
-    envelope = Envelope(system.anchors[rows], work, len(rows) * len(theirs))
+    envelope = Envelope(system.anchors[rows], runtime, len(rows) * len(theirs))
     values = np.zeros(len(queries))
     values[theirs], choice = envelope(layer, queries.points[theirs], q[rows])
     update = system.backup(0, values)

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 import lipopt
 from lipopt.assembly import build_system
 from lipopt.search.envelope import Envelope
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 ROWS = 4500
 
@@ -71,8 +71,8 @@ def test_the_envelope_is_the_minimum_over_all_pairs(name, shape, repeated):
     # A slope close to the constant lets far anchors compete.
     q = anchors[:, 1] + 0.1 * rng.random(ROWS)
     q[::7] = np.inf
-    with Work() as work:
-        envelope = Envelope(system.anchors, work, np.inf, repeated)
+    with Runtime() as runtime:
+        envelope = Envelope(system.anchors, runtime, np.inf, repeated)
         for falling in (0, ROWS, 20):
             q[rng.choice(ROWS, falling)] -= rng.random(falling)
             values, choice = envelope(layer, queries, q)
