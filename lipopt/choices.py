@@ -47,6 +47,12 @@ class Blend(NamedTuple):
         weights[:, 0] = 1.0
         return Blend(np.repeat(anchors, width).reshape(-1, width), weights, np.full(len(anchors), OWN_CENTRE))
 
+    def trimmed(self) -> "Blend":
+        """The same blend without the columns that no query uses, of which there are many in high dimension."""
+        used = np.einsum("kw->w", np.abs(self.weights)) != 0
+        used[0] = True
+        return self if used.all() else Blend(self.anchors[:, used], self.weights[:, used], self.centres)
+
 
 @dataclass(frozen=True, eq=False)
 class Choice:
@@ -121,9 +127,11 @@ def link(layer: Layer, anchors: Points, queries: Points, choice: Choice) -> Link
     """Price `choice` for `queries` of `layer`'s Q, each by the cheapest condition that applies."""
     count = len(queries)
     _require_well_formed(choice, count, len(anchors))
+    if choice.blend is not None:
+        choice = Choice(choice.anchors, choice.blend.trimmed())
     width = 0 if choice.blend is None else choice.blend.anchors.shape[1]
     dims = max([anchors.dims] + [each.rule.dims(anchors) for each in layer.conditions if isinstance(each.rule, Cost)])
-    step = _CHUNK_NUMBERS // dims + 1
+    step = _CHUNK_NUMBERS // (dims * max(1, width // 4)) + 1
     if count <= step:
         cost, size, drift = _cheapest(layer, anchors, queries, choice)
     else:
@@ -193,11 +201,12 @@ def _blend_price(smooth: Condition, layer: Layer, anchors: Points, queries: Poin
     with np.errstate(invalid="ignore", over="ignore"):
         squares = np.einsum("kw,kw->k", sizes, np.einsum("kwc,kwc->kw", offsets, offsets))
         squares += np.einsum("kc,kc->k", target, target)
-        miss = np.einsum("kc->k", np.abs(np.einsum("kw,kwc->kc", blend.weights, offsets) - target))
-    rounding = EPSILON * (sizes.shape[1] + 4) * np.sqrt(len(scales) * squares * (1 + np.einsum("kw->k", sizes)))
+        miss = np.abs(np.einsum("kw,kwc->kc", blend.weights, offsets) - target)
+        terms = np.einsum("kw,kwc->kc", sizes, np.abs(offsets)) + np.abs(target)
+    rounding = EPSILON * (sizes.shape[1] + 4) * terms
     drift: Floats | float = 0.0
     if (limit := gradient_limit(smooth, layer.conditions)) < np.inf:
-        hop = times(limit, miss + rounding)
+        hop = times(limit, np.einsum("kc->k", miss + rounding))
     else:
         drift, hop = hull_rounding(rule, anchors, miss, rounding)
     cost = np.where(squares < np.inf, times(rule.constant / 2, squares) + hop, np.inf)

@@ -11,6 +11,7 @@ squares add up to M/2 (‖z − u‖² + Σ |λ_j| ‖x_j − u‖²).
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,19 @@ SECOND_ORDER = "second-order envelope"
 """The relaxation in which a query takes the best such blend of anchors, or the best single one."""
 
 STEEPEST = 1e4
-_HULL_ULPS = 32
+"""Without a Lipschitz constant: how many times its own size Q is assumed to change, at most, over a coordinate's range.
+
+No float weights hit a query exactly, and this slope pays for the rounding by which they miss it.
+"""
+
+ASSUMED_SLOPE = (
+    f"along each coordinate, Q's slope is at most {STEEPEST:,.0f} times its own size over the logged range "
+    "(this pays only for rounding; `& Lipschitz(...)` replaces it)"
+)
+
+# The last places of a coordinate that a user's arithmetic disturbs, and those that the simplex method's does.
+_OWN_ULPS = 4
+_SIMPLEX_ULPS = 32
 
 
 @dataclass(frozen=True)
@@ -62,25 +75,46 @@ def gradient_limit(smooth: Condition, conditions: tuple[Condition, ...]) -> floa
     return min(slopes, default=math.inf)
 
 
-def extent(rule: Curvature, anchors: Points) -> tuple[float, float]:
-    """The diameter of the anchors' box, and the distance from the blend that rounding can leave a query."""
+class Extent(NamedTuple):
+    """The anchors' box, in the metric's units. A label has range 1 and allows no miss.
 
-    def measure() -> tuple[float, float]:
-        scales = np.nan_to_num(rule.metric.scales(anchors), posinf=0.0)
-        low, high = (np.array([end(column) for column in anchors.joined.T]) * scales for end in (np.min, np.max))
-        size = np.maximum(np.abs(low), np.abs(high)).sum()
-        return float(np.linalg.norm(high - low)) or 1.0, float(_HULL_ULPS * len(scales) * EPSILON * size)
-
-    return anchors.remember(("extent", rule.metric), measure)
-
-
-def hull_rounding(rule: Curvature, anchors: Points, miss: Floats, error: Floats) -> tuple[Floats, Floats]:
-    """What a blend that misses its query by `miss` ± `error` costs when nothing limits the gradient.
-
-    No float weights hit a query exactly. A miss within rounding is charged at `STEEPEST` times the slope
-    that would carry f through its own size across the data, and any larger miss is infinite. The result is
-    the charge as a part of |f|, and the rest of it.
+    Attributes
+    ----------
+    ranges : (d,)
+        The range of each coordinate, or its size if it is constant but for rounding.
+    rounding : (d,)
+        How far from its query rounding can leave a blend, along each coordinate.
+    diameter
     """
-    diameter, rounding = extent(rule, anchors)
-    drift = np.where(miss <= rounding, STEEPEST * (miss + error) / diameter, 0.0)
-    return drift, np.where(miss <= rounding, times(drift, rule.constant * diameter**2), np.inf)
+
+    ranges: Floats
+    rounding: Floats
+    diameter: float
+
+
+def extent(metric: Norm, anchors: Points) -> Extent:
+    """Each coordinate has an allowance of its own, so that a large one cannot excuse a miss in a small one."""
+
+    def measure() -> Extent:
+        scales = np.nan_to_num(metric.scales(anchors), posinf=0.0)
+        low, high = (np.array([end(column) for column in anchors.joined.T]) for end in (np.min, np.max))
+        widths = (high - low) * scales
+        sizes = np.maximum(np.abs(low), np.abs(high)) * scales
+        ranges = np.where(widths > 4 * _OWN_ULPS * EPSILON * sizes, widths, sizes)
+        rounding = EPSILON * (_OWN_ULPS * sizes + _SIMPLEX_ULPS * len(scales) * ranges)
+        return Extent(np.where(ranges > 0, ranges, 1.0), rounding, float(np.hypot.reduce(widths)))
+
+    return anchors.remember(("extent", metric), measure)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def hull_rounding(rule: Curvature, anchors: Points, miss: Floats, error: Floats) -> tuple[Floats, Floats]:
+    """What blends that miss their queries by `miss` ± `error`, (m, d) each, cost when nothing limits the gradient.
+
+    A miss within rounding is charged at the `STEEPEST` slope, and any larger miss is infinite. The result is the
+    charge as a part of |f|, and the rest of it, (m,) each.
+    """
+    box = extent(rule.metric, anchors)
+    hits = (miss <= box.rounding).all(axis=1)
+    drift = np.where(hits, (miss + error) @ (STEEPEST / box.ranges), 0.0)
+    return drift, np.where(hits, times(drift, rule.constant * box.diameter * box.diameter), np.inf)

@@ -1,10 +1,13 @@
 """The search for the best blend of anchors under a smooth condition."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import EPSILON, Floats, Indices
+from lipopt.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.choices import OWN_CENTRE, Blend
 from lipopt.compiled import kernel
 from lipopt.curvature import STEEPEST, Curvature, extent
@@ -13,19 +16,22 @@ from lipopt.points import Points
 from lipopt.search.lanes import WIDTH, aligned
 from lipopt.search.layout import anchor_tree, partition_of
 from lipopt.search.planes import planes_under, spread_of
-from lipopt.search.simplex import NO_BASIS, Blends, Program, Tableau, blend_queries
+from lipopt.search.simplex import NO_BASIS, BlendProgram, Blends, Tableau, blend_queries
 from lipopt.work import Work
 
 # Fixed, because a chunk's queries help each other, and the answer must not depend on the number of workers.
 _CHUNK_QUERIES = 2048
+# The nearest anchors that are tried as the centre of an extrapolation.
 _CENTRES = 4
+# The pool of recent anchors has a leaf for each column of a basis, up to so many.
+_MOST_POOL_LEAVES = 32
 
 
 class BlendSearch:
     """Searches for one set of queries, each starting from the bases of the one before."""
 
     def __init__(self, rule: Curvature, anchors: Points, queries: Points, work: Work, repeated: bool) -> None:
-        self.queries, self._anchors = queries, anchors
+        self.queries, self._anchors, self._work = queries, anchors, work
         scales = rule.metric.scales(anchors)
         self.width = int(np.isfinite(scales).sum()) + 1
         if np.isfinite(scales).all():
@@ -48,13 +54,52 @@ class BlendSearch:
 
         `limit` is the gradient's, and can be infinite. `opposite` (n,) bounds −Q, and allows negative weights.
         """
-        diameter, rounding = extent(rule, self._anchors)
+        box, width = extent(rule.metric, self._anchors), self.width - 1
+        ranges = box.ranges[:width]
         size = float(np.abs(q).max(where=q < np.inf, initial=0.0))
-        steepest = STEEPEST * (size + rule.constant * diameter**2) / diameter if limit == np.inf else limit
-        negligible = EPSILON * (256 * size + 16 * min(steepest * diameter, STEEPEST * size))
-        terms = (rule.constant, steepest or 1e-300, negligible, rounding / 2, limit < np.inf)
-        for group in self._groups:
-            group.lower(terms, q, opposite, values, blend)
+        assumed = STEEPEST * (size + rule.constant * box.diameter * box.diameter) / ranges
+        steepest = np.maximum(assumed if limit == np.inf else np.full(width, limit), 1e-300)
+        with _alarm(self._work) as late:
+            terms = _Terms(
+                curvature=rule.constant,
+                steepest=steepest,
+                units=np.ldexp(1.0, np.frexp(ranges)[1]),
+                negligible=EPSILON * (256 * size + 16 * min(float((steepest * ranges).max()), STEEPEST * size)),
+                # The checker computes the miss in another way, and must not find it too large.
+                rounding=box.rounding[:width] / 2,
+                limited=limit < np.inf,
+                late=late,
+            )
+            for group in self._groups:
+                group.lower(terms, q, opposite, values, blend)
+
+
+class _Terms(NamedTuple):
+    """The fields of `BlendProgram` that every action label shares."""
+
+    curvature: float
+    steepest: Floats
+    units: Floats
+    negligible: float
+    rounding: Floats
+    limited: bool
+    late: Flags
+
+
+@contextmanager
+def _alarm(work: Work) -> Iterator[Flags]:
+    """A flag that is set at the time limit. In high dimension one query can outlast it, and kernels have no clock."""
+    late = np.array([work.expired()])
+    if late[0] or (remaining := work.remaining) is None:
+        yield late
+        return
+    timer = threading.Timer(min(remaining, threading.TIMEOUT_MAX), late.fill, [True])
+    timer.start()
+    try:
+        yield late
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def _by_label(points: Points) -> dict[tuple[float, ...], tuple[Points, Indices]]:
@@ -130,18 +175,11 @@ class _Group:
         self._queries = self._scaled(queries.joined.take(order, axis=0))
         self._bases = np.full((len(order), queries.dims + 1), NO_BASIS)
 
-    def lower(
-        self,
-        terms: tuple[float, float, float, float, bool],
-        q: Floats,
-        opposite: Floats | None,
-        values: Floats,
-        blend: Blend,
-    ) -> None:
+    def lower(self, terms: _Terms, q: Floats, opposite: Floats | None, values: Floats, blend: Blend) -> None:
         tree, q = self._tree, q.take(self._rows)
         own = planes_under(tree, self._spread, q)
         other = own if opposite is None else planes_under(tree, self._spread, opposite.take(self._rows))
-        program = Program(tree, own, other, opposite is not None, *terms)
+        program = BlendProgram(tree, own, other, opposite is not None, *terms)
         for rows in [None] if opposite is None else [None, *self._nearest_anchors()]:
             ceiling = values.take(self._positions)
             if self._repeated and opposite is None:
@@ -152,7 +190,7 @@ class _Group:
             centred = np.full(len(ceiling), OWN_CENTRE) if rows is None else self._rows.take(rows)
             _adopt(found, centred, self._rows, self._positions, values, blend)
 
-    def _search_again(self, program: Program, q: Floats, ceiling: Floats) -> Blends:
+    def _search_again(self, program: BlendProgram, q: Floats, ceiling: Floats) -> Blends:
         """A search whose blends are no worse than the last one's.
 
         On flat or repeated points rounding can stop the simplex method short, and policy iteration would cycle.
@@ -179,21 +217,22 @@ class _Group:
     def _scaled(self, points: Floats) -> Floats:
         return (points - self._tree.origin) * self._tree.scales
 
-    def _search(self, program: Program, centres: Floats, ceiling: Floats) -> Blends:
+    def _search(self, program: BlendProgram, centres: Floats, ceiling: Floats) -> Blends:
         bases = self._bases
         blends = Blends(self._queries, centres, bases, ceiling.copy(), np.zeros_like(bases), np.zeros(bases.shape))
 
         def search(k: int) -> None:
             stop, table = min(k + _CHUNK_QUERIES, len(bases)), self._tableau()
             while k < stop:
-                k = blend_queries(program, blends, table, k, stop, not self._work.expired())
+                program.late[0] |= self._work.expired()
+                k = blend_queries(program, blends, table, k, stop)
 
         self._work.map(search, range(0, len(bases), _CHUNK_QUERIES))
         return blends
 
     def _tableau(self) -> Tableau:
         size = self._bases.shape[1]
-        pool = size
+        pool = min(size, _MOST_POOL_LEAVES)
         points, q = aligned(pool, size - 1), aligned(pool)
         points[:], q[:] = 0.0, np.inf
         return Tableau(

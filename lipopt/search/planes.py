@@ -13,11 +13,17 @@ from lipopt.compiled import inlined, kernel
 from lipopt.search.lanes import WIDTH, Lanes, load, smallest, spread
 from lipopt.search.layout import Tree, heights_of
 
+# A fit costs d² numbers a node and d³ operations, and prunes little past so many dimensions.
+_MOST_FITTED_DIMS = 32
+
 _at = np.uintp
 
 
 class Spread(NamedTuple):
-    """Each node's parent, count of lanes, centre (nodes, d), and inverse scatter matrix (nodes, d, d)."""
+    """Each node's parent, count of lanes, centre (nodes, d), and inverse scatter matrix (nodes, f, f).
+
+    Planes tilt along the first f coordinates: all of them, or in high dimension none.
+    """
 
     parent: Indices
     lanes: Floats
@@ -37,11 +43,12 @@ class Planes(NamedTuple):
 def spread_of(tree: Tree) -> Spread:
     """The part of the fit that does not depend on q."""
     nodes, dims = len(tree.child), len(tree.scales)
-    count, centre, scatter = np.empty(nodes), np.empty((nodes, dims)), np.empty((nodes, dims, dims))
+    fitted = dims if dims <= _MOST_FITTED_DIMS else 0
+    count, centre, scatter = np.empty(nodes), np.empty((nodes, dims)), np.empty((nodes, fitted, fitted))
     parent, leaves = np.full(nodes, -1), np.flatnonzero(tree.child < 0)
     leaves = leaves[np.argsort(-tree.child[leaves])]
     count[leaves], centre[leaves] = WIDTH, tree.points.mean(axis=2)
-    offsets = tree.points - centre[leaves, :, None]
+    offsets = tree.points[:, :fitted] - centre[leaves, :fitted, None]
     scatter[leaves] = offsets @ offsets.transpose(0, 2, 1)
     for level in reversed(_levels(tree.child)):
         inner = level[tree.child[level] > 0]
@@ -50,10 +57,10 @@ def spread_of(tree: Tree) -> Spread:
         count[inner] = count[left] + count[right]
         gap, share = centre[right] - centre[left], (count[right] / count[inner])[:, None]
         centre[inner] = centre[left] + share * gap
-        between = (count[left, None] * share * gap)[:, :, None] * gap[:, None]
+        between = (count[left, None] * share * gap)[:, :fitted, None] * gap[:, None, :fitted]
         scatter[inner] = scatter[left] + scatter[right] + between
     ridge = 1e-6 * np.trace(scatter, axis1=1, axis2=2) + 1e-200
-    return Spread(parent, count, centre, np.linalg.inv(scatter + ridge[:, None, None] * np.eye(dims)))
+    return Spread(parent, count, centre, np.linalg.inv(scatter + ridge[:, None, None] * np.eye(fitted)))
 
 
 def _levels(child: Indices) -> list[Indices]:
@@ -67,7 +74,7 @@ def _levels(child: Indices) -> list[Indices]:
 def planes_under(tree: Tree, shape: Spread, q: Floats) -> Planes:
     """The planes under q (n,)."""
     heights, nodes = heights_of(tree, q), len(tree.child)
-    planes = Planes(heights.q, shape.centre, np.full(nodes, np.inf), np.empty_like(shape.centre))
+    planes = Planes(heights.q, shape.centre, np.full(nodes, np.inf), np.zeros_like(shape.centre))
     _fit_planes(tree, shape, heights.least, planes, np.empty(nodes), np.zeros_like(shape.centre))
     return planes
 
@@ -96,7 +103,7 @@ def lifted(points: Floats, q: Floats, leaf: int, curvature: float, z: Floats, sl
 
 @kernel
 def _fit_planes(tree: Tree, shape: Spread, least: Floats, planes: Planes, mean: Floats, moment: Floats) -> None:
-    dims = len(tree.scales)
+    dims = shape.precision.shape[1]
     for node in range(len(tree.child) - 1, -1, -1):
         left = tree.child[node]
         if left < 0:

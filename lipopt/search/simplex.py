@@ -1,11 +1,11 @@
 """The compiled search for the second-order envelope: one small linear program for each query z.
 
-    minimize  Σ λ_j (q_j + M/2 ‖x_j − z‖²) + G ‖Σ λ_j (x_j − z)‖₁   over λ ≥ 0 with Σ λ_j = 1
+    minimize  Σ λ_j (q_j + M/2 ‖x_j − z‖²) + Σ_c G_c |Σ λ_j (x_j − z)_c|   over λ ≥ 0 with Σ λ_j = 1
 
 For a constant q and z inside the hull, its solution is z's Delaunay simplex. The simplex method solves it in
 any dimension and on flat data, with d + 1 columns in the basis: anchors, or unit steps that pay for a miss.
 Entering anchors come from a pool of those that recently served nearby queries, and from the tree when
-none of those helps.
+none of those helps. Each row of the program is divided by its coordinate's range, so that units do not matter.
 
 Given the other side's q, which bounds −Q, an anchor can also enter with a negative weight. That extrapolates
 Q's slope beyond the hull. The squares are then taken from a centre u that need not be z, at a further cost of
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices
+from lipopt.arrays import Flags, Floats, Indices
 from lipopt.compiled import inlined, kernel, subroutine
 from lipopt.search.lanes import WIDTH, first_lane, smallest, which_less
 from lipopt.search.layout import Tree
@@ -24,27 +24,37 @@ from lipopt.search.planes import Planes, lifted, lowest_in_node
 
 NO_BASIS = -(1 << 40)
 
+# Queries take a few pivots for each column. Many more mean that rounding makes the method cycle.
 _PIVOTS_PER_COLUMN = 40
+# Operations after which the kernel returns, so that Ctrl-C is seen: a few milliseconds.
 _EFFORT = 4_000_000
+# Past the time limit, a query still gets a quick blend if its basis is no larger than this.
+_QUICK_COLUMNS = 32
 
 _POOLED, _VISITED = range(2)
 
 _at = np.uintp
 
 
-class Program(NamedTuple):
+class BlendProgram(NamedTuple):
     """What every query's program shares.
 
     Attributes
     ----------
     own, opposite
         This side's q and the other's. Without `signed`, the other's is not read.
-    curvature, steepest
-        M and G.
+    curvature
+        M.
+    steepest : (d,)
+        G.
+    units : (d,)
+        A power of two near each coordinate's range.
     negligible
         A gain that is too small to pivot for.
-    rounding, limited
-        The miss that rounding explains. A larger one counts only if G is a true limit on the gradient.
+    rounding : (d,)
+        The miss that rounding explains. A larger one counts only if G is a true limit on the gradient: `limited`.
+    late : (1,)
+        Set by another thread at the time limit.
     """
 
     tree: Tree
@@ -52,10 +62,12 @@ class Program(NamedTuple):
     opposite: Planes
     signed: bool
     curvature: float
-    steepest: float
+    steepest: Floats
+    units: Floats
     negligible: float
-    rounding: float
+    rounding: Floats
     limited: bool
+    late: Flags
 
 
 class Blends(NamedTuple):
@@ -92,7 +104,12 @@ class Tableau(NamedTuple):
 
 
 @inlined
-def _anchor_at(program: Program, place: int) -> tuple[int, int, float, float]:
+def _abandoned(program: BlendProgram) -> bool:
+    return bool(program.late[0]) and len(program.units) >= _QUICK_COLUMNS
+
+
+@inlined
+def _anchor_at(program: BlendProgram, place: int) -> tuple[int, int, float, float]:
     """The leaf, the lane, the sign of the weight, and the q that goes with that sign."""
     leaf, lane = place // WIDTH, place % WIDTH
     if leaf < len(program.own.q):
@@ -102,20 +119,23 @@ def _anchor_at(program: Program, place: int) -> tuple[int, int, float, float]:
 
 
 @inlined
-def _set_column(program: Program, table: Tableau, place: int) -> float:
+def _set_column(program: BlendProgram, table: Tableau, place: int) -> float:
     """Put a column in `table.column`, its image in `table.direction`, and return its cost."""
-    dims, column, cost = len(table.centre), table.column, program.steepest
+    dims, column = len(table.centre), table.column
     if place >= 0:
         (leaf, lane, sign, q), square = _anchor_at(program, place), 0.0
         column[dims] = sign
         for c in range(_at(dims)):
-            column[c] = sign * (program.tree.points[_at(leaf), c, _at(lane)] - table.centre[c])
-            square += column[c] * column[c]
+            offset = program.tree.points[_at(leaf), c, _at(lane)] - table.centre[c]
+            column[c] = sign * offset / program.units[c]
+            square += offset * offset
         cost = q + program.curvature / 2 * square
     else:
         for c in range(_at(dims + 1)):
             column[c] = 0.0
-        column[(-1 - place) // 2] = 1.0 if place % 2 else -1.0
+        along = (-1 - place) // 2
+        column[along] = 1.0 if place % 2 else -1.0
+        cost = program.steepest[along] * program.units[along]
     for slot in range(_at(dims + 1)):
         total = 0.0
         for c in range(_at(dims + 1)):
@@ -141,7 +161,7 @@ def _pivot(table: Tableau, slot: int, place: int, cost: float) -> None:
 
 
 @subroutine
-def _install(program: Program, table: Tableau, basis: Indices) -> bool:
+def _install(program: BlendProgram, table: Tableau, basis: Indices) -> bool:
     """Factor `basis` about `table.centre`, and say whether it is usable."""
     size = len(basis)
     for slot in range(size):
@@ -153,14 +173,14 @@ def _install(program: Program, table: Tableau, basis: Indices) -> bool:
         for free in range(size):
             if table.basis[free] == NO_BASIS and abs(table.direction[free]) > largest:
                 slot, largest = free, abs(table.direction[free])
-        if slot < 0 or cost == np.inf:
+        if slot < 0 or cost == np.inf or _abandoned(program):
             return False
         _pivot(table, slot, place, cost)
     return True
 
 
 @inlined
-def _add_to_pool(program: Program, table: Tableau, place: int) -> None:
+def _add_to_pool(program: BlendProgram, table: Tableau, place: int) -> None:
     spot = table.counters[_POOLED] % table.pool_q.size
     table.counters[_POOLED] += 1
     table.pool_places[spot] = place
@@ -170,7 +190,7 @@ def _add_to_pool(program: Program, table: Tableau, place: int) -> None:
 
 
 @inlined
-def _lowest_in_pool(program: Program, table: Tableau, level: float) -> int:
+def _lowest_in_pool(program: BlendProgram, table: Tableau, level: float) -> int:
     """The pooled anchor farthest under the plane level + slope · (x − z), or −1."""
     best = -1
     for leaf in range(len(table.pool_q)):
@@ -182,7 +202,7 @@ def _lowest_in_pool(program: Program, table: Tableau, level: float) -> int:
 
 
 @subroutine
-def _lowest_in_tree(program: Program, table: Tableau, level: float, opposite: np.bool_) -> int:
+def _lowest_in_tree(program: BlendProgram, table: Tableau, level: float, opposite: np.bool_) -> int:
     """The same among all the anchors. On this side, each one that leads for a while joins the pool."""
     tree, planes = program.tree, program.opposite if opposite else program.own
     stack, best, pending = table.stack, -1, 1
@@ -210,7 +230,7 @@ def _lowest_in_tree(program: Program, table: Tableau, level: float, opposite: np
 
 
 @inlined
-def _price(table: Tableau) -> float:
+def _price(program: BlendProgram, table: Tableau) -> float:
     """Put the basis's plane in `table.slope`, and return its level at the centre."""
     dims, base = len(table.centre), 0.0
     # Costs count from one anchor's, or a small simplex would lose its slope to rounding.
@@ -225,19 +245,22 @@ def _price(table: Tableau) -> float:
         level += cost * table.inverse[slot, dims]
         for c in range(_at(dims)):
             table.slope[c] += cost * table.inverse[slot, c]
+    for c in range(_at(dims)):
+        table.slope[c] /= program.units[c]
     return level
 
 
 @inlined
-def _leaving_slot(program: Program, table: Tableau, z: Floats) -> int:
+def _leaving_slot(program: BlendProgram, table: Tableau, z: Floats) -> int:
     """The ratio test. Among near ties it takes the largest pivot."""
     dims, slot, step, pivot = len(table.centre), -1, np.inf, 0.0
     for each in range(dims + 1):
         rate = table.direction[each]
-        if rate > (1e-10 if table.basis[each] >= 0 else program.rounding / 4):
+        along = (-1 - table.basis[each]) // 2
+        if rate > (1e-10 if along < 0 else program.rounding[along] / program.units[along] / 4):
             weight = table.inverse[each, dims]
             for c in range(dims if program.signed else 0):
-                weight += table.inverse[each, c] * (z[c] - table.centre[c])
+                weight += table.inverse[each, c] * (z[c] - table.centre[c]) / program.units[c]
             ratio = max(weight, 0.0) / rate
             if ratio < step - 1e-13 or (ratio <= step + 1e-13 and rate > pivot):
                 slot, step, pivot = each, ratio, rate
@@ -245,14 +268,18 @@ def _leaving_slot(program: Program, table: Tableau, z: Floats) -> int:
 
 
 @subroutine
-def _optimize(program: Program, table: Tableau, z: Floats, thorough: bool) -> bool:
+def _optimize(program: BlendProgram, table: Tableau, z: Floats) -> bool:
     """Pivot from the installed basis, and say whether the optimum was reached."""
     for _ in range(_PIVOTS_PER_COLUMN * len(table.basis)):
-        level = _price(table)
-        entering, steepest = NO_BASIS, program.steepest * (1 + 1e-9)
+        if _abandoned(program):
+            return False
+        thorough = not program.late[0]
+        level = _price(program, table)
+        entering, gain = NO_BASIS, 0.0
         for c in range(len(table.centre)):
-            if abs(table.slope[c]) > steepest:
-                entering, steepest = -1 - 2 * c - (table.slope[c] < 0), abs(table.slope[c])
+            excess = (abs(table.slope[c]) - program.steepest[c] * (1 + 1e-9)) * program.units[c]
+            if excess > gain:
+                entering, gain = -1 - 2 * c - (table.slope[c] < 0), excess
         if entering == NO_BASIS:
             entering = _lowest_in_pool(program, table, level - program.negligible)
             if entering < 0 and thorough:
@@ -268,11 +295,12 @@ def _optimize(program: Program, table: Tableau, z: Floats, thorough: bool) -> bo
         if slot < 0 or table.basis[slot] == entering:
             return False
         _pivot(table, slot, entering, cost)
+        table.counters[_VISITED] += table.inverse.size
     return False
 
 
 @subroutine
-def _weigh(table: Tableau, z: Floats) -> bool:
+def _weigh(program: BlendProgram, table: Tableau, z: Floats) -> bool:
     """Put the basis's weights for `z` in `table.direction`, refined once, and say whether none is negative."""
     dims, weights, residual = _at(len(z)), table.direction, table.column
     size = _at(len(weights))
@@ -280,7 +308,7 @@ def _weigh(table: Tableau, z: Floats) -> bool:
         weights[slot] = 0.0
     for _ in range(2):
         for c in range(size):
-            total = z[c] - table.centre[c] if c < dims else 1.0
+            total = (z[c] - table.centre[c]) / program.units[c] if c < dims else 1.0
             for slot in range(size):
                 total -= weights[slot] * table.columns[slot, c]
             residual[c] = total
@@ -293,17 +321,17 @@ def _weigh(table: Tableau, z: Floats) -> bool:
 
 
 @subroutine
-def _record(program: Program, table: Tableau, blends: Blends, k: int) -> float:
-    """Value the weights afresh, keep them for query k if they beat its best, and return how far they miss it."""
+def _record(program: BlendProgram, table: Tableau, blends: Blends, k: int) -> bool:
+    """Value the weights afresh, keep them for query k if they beat its best, and say whether they hit it."""
     z, weights, size = blends.queries[k], table.direction, len(table.basis)
-    total, value, miss, lead = 0.0, 0.0, 0.0, 0
+    total, value, hits, lead = 0.0, 0.0, True, 0
     for slot in range(size):
         blends.bases[k, slot] = table.basis[slot]
         weights[slot] = max(weights[slot], 0.0) * table.columns[slot, size - 1]
         total += weights[slot]
         lead = slot if weights[slot] > weights[lead] else lead
     if not total > 0:
-        return np.inf
+        return False
     for slot in range(size):
         weights[slot] /= total
         if weights[slot] != 0:
@@ -311,23 +339,23 @@ def _record(program: Program, table: Tableau, blends: Blends, k: int) -> float:
     for c in range(len(z)):
         shift, target, mean = blends.centres[k, c] - table.centre[c], z[c] - blends.centres[k, c], 0.0
         for slot in range(size):
-            offset = table.columns[slot, c] * table.columns[slot, size - 1] - shift
+            offset = table.columns[slot, c] * program.units[c] * table.columns[slot, size - 1] - shift
             mean += weights[slot] * offset
             value += abs(weights[slot]) * (program.curvature / 2 * offset * offset)
-        miss += abs(mean - target)
-        value += program.curvature / 2 * target * target
-    value += program.steepest * miss
-    if not (value < blends.values[k] and (program.limited or miss <= program.rounding)):
-        return miss
+        miss = abs(mean - target)
+        hits &= miss <= program.rounding[c]
+        value += program.curvature / 2 * target * target + program.steepest[c] * miss
+    if not (value < blends.values[k] and (program.limited or hits)):
+        return hits
     blends.values[k] = value
     for slot in range(size):
         leaf, lane, _, _ = _anchor_at(program, table.basis[slot if weights[slot] != 0 else lead])
         blends.anchors[k, slot], blends.weights[k, slot] = program.tree.rows[leaf, lane], weights[slot]
-    return miss
+    return hits
 
 
 @inlined
-def _start_afresh(program: Program, table: Tableau, z: Floats, basis: Indices) -> bool:
+def _start_afresh(program: BlendProgram, table: Tableau, z: Floats, basis: Indices) -> bool:
     """Install one anchor, with unit steps from it to z."""
     start = _lowest_in_pool(program, table, np.inf)
     if start < 0:
@@ -341,13 +369,13 @@ def _start_afresh(program: Program, table: Tableau, z: Floats, basis: Indices) -
 
 
 @inlined
-def _solve(program: Program, table: Tableau, blends: Blends, k: int, thorough: bool) -> bool:
+def _solve(program: BlendProgram, table: Tableau, blends: Blends, k: int) -> bool:
     """Solve query k's program from its last basis, and say whether the result can serve other queries."""
     z, basis = blends.queries[k], blends.bases[k]
     if not ((basis[0] != NO_BASIS and _install(program, table, basis)) or _start_afresh(program, table, z, basis)):
         return False
-    shareable = _optimize(program, table, z, thorough) and not program.signed
-    _weigh(table, z)
+    shareable = _optimize(program, table, z) and not program.signed
+    _weigh(program, table, z)
     _record(program, table, blends, k)
     for place in table.basis:
         shareable &= place >= 0
@@ -355,21 +383,23 @@ def _solve(program: Program, table: Tableau, blends: Blends, k: int, thorough: b
 
 
 @kernel
-def blend_queries(program: Program, blends: Blends, table: Tableau, k: int, stop: int, thorough: bool) -> int:
+def blend_queries(program: BlendProgram, blends: Blends, table: Tableau, k: int, stop: int) -> int:
     """Lower the values of the queries from `k` towards `stop`, and return the next query."""
     table.counters[_VISITED] = 0
     shareable, winning = False, True
     while k < stop and table.counters[_VISITED] < _EFFORT:
+        if _abandoned(program):
+            return stop
         ceiling = blends.values[k]
         # An optimal simplex of anchors is optimal for every query inside it.
-        inside = shareable and _weigh(table, blends.queries[k])
-        if not (inside and _record(program, table, blends, k) <= program.rounding):
+        inside = shareable and _weigh(program, table, blends.queries[k])
+        if not (inside and _record(program, table, blends, k)):
             for c in range(len(table.centre)):
-                table.slope[c] = min(max(table.slope[c], -program.steepest), program.steepest)
+                table.slope[c] = min(max(table.slope[c], -program.steepest[c]), program.steepest[c])
                 table.centre[c] = blends.centres[k, c]
             # Where blends have stopped winning, the last plane usually shows that they lose here too.
             hopeful = winning or program.signed or _lowest_in_tree(program, table, ceiling, np.False_) >= 0
-            shareable = hopeful and _solve(program, table, blends, k, thorough)
+            shareable = hopeful and _solve(program, table, blends, k)
         winning = blends.values[k] < ceiling
         k += 1
     return k
