@@ -46,9 +46,9 @@ from lipopt.classes import (
     Smooth,
 )
 from lipopt.data import Transitions, collect, load
+from lipopt.data.noise import Noise
 from lipopt.errors import AssumptionError, InputError, LipoptError, SolverError, TooLargeError, VerificationError
 from lipopt.metrics import Euclidean, FeatureMetric, Pairwise, PerAction, SumOfNorms
-from lipopt.noise import Noise
 from lipopt.policies import (
     Categorical,
     Deterministic,

@@ -6,13 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lipopt.assembly import build_system, with_more_slack
+from lipopt.assembly import build_system, sparing_last_places
 from lipopt.bellman import BellmanSystem
 from lipopt.bounds import Bounds
-from lipopt.consistency.crossing import REMEDIES, explaining_noise, refute_crossing
-from lipopt.consistency.narrow import slack_for_narrow
-from lipopt.consistency.neighbours import refute_system_constants
-from lipopt.consistency.resolution import rounding_slack
+from lipopt.consistency.crossing import REMEDIES, refute_crossing
+from lipopt.consistency.direct import refute_directly
 from lipopt.data import Transitions
 from lipopt.errors import AssumptionError, InputError, SolverError
 from lipopt.problems import Problem
@@ -91,24 +89,16 @@ class _Job:
             raise _with_places(refutation, self.problem.data) from None
 
     def _run(self, solver: Solver, system: BellmanSystem, earlier: Sides | None) -> Bounds:
-        data = self.problem.data
         if self.check:
-            refute_system_constants(self.problem, system)
-        try:
-            exact = self._attempt(solver, system, earlier)
-        except AssumptionError as refutation:
-            rounding = rounding_slack(data, system)
-            if math.inf > refutation.excess > 2 * max(rounding) * system.effective_horizon or not any(rounding):
-                raise
-        else:
-            rounding, earlier = slack_for_narrow(data, system, exact.lower, exact.upper), exact.sides
-            if not rounding:
-                return exact
-        hurried = (
-            replace(solver, time_limit=self._remaining(solver)) if isinstance(solver, EnvelopeSolver | LP) else solver
-        )
-        slackened = self._attempt(hurried, with_more_slack(system, list(rounding)), earlier)
-        return replace(slackened, solver=solver, rounding=rounding)
+            refute_directly(self.problem, system)
+
+        def attempt(current: BellmanSystem) -> Bounds:
+            if current is system or not isinstance(solver, EnvelopeSolver | LP):
+                return self._attempt(solver, current, earlier)
+            hurried = replace(solver, time_limit=self._remaining(solver))
+            return replace(self._attempt(hurried, current, earlier), solver=solver)
+
+        return sparing_last_places(attempt, self.problem, system)
 
     def _remaining(self, solver: Solver) -> float | None:
         return None if solver.time_limit is None else max(0.0, self.started + solver.time_limit - time.monotonic())
@@ -124,10 +114,9 @@ class _Job:
         low, high = self.problem.return_range()
         lower, upper = max(-float(sides[0].bound), low) + 0.0, min(float(sides[1].bound), high)
         if lower > upper:
-            noise = explaining_noise(system, 0, (lower - upper) / (2 * system.effective_horizon))
             raise AssumptionError(
                 f"The data refute the function class: the lower bound, {lower:.6g}, is above the upper, "
-                f"{upper:.6g}. {noise} {REMEDIES}"
+                f"{upper:.6g}. {REMEDIES}"
             )
         return Bounds(
             lower=lower,

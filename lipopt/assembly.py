@@ -1,26 +1,38 @@
 """From a problem to its Bellman system."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from lipopt.arrays import Floats, times
 from lipopt.bellman import BellmanSystem, Layer
+from lipopt.conditions import Condition
+from lipopt.costs import Cost
 from lipopt.curvature import Curvature
 from lipopt.data import Transitions
+from lipopt.data.noise import Noise
+from lipopt.errors import AssumptionError
 from lipopt.limits import require_memory
-from lipopt.noise import Noise
-from lipopt.points import Points
+from lipopt.points import BATCH_ROWS, Points, require_row_wise
 from lipopt.policies.base import Policy, Queries, Usage
 from lipopt.problems import Problem
+from lipopt.rounding import rounding_slack
 from lipopt.slack import Variation
 
+_Result = TypeVar("_Result")
+_CHOICE_BYTES = 16
 
-def build_system(problem: Problem, like: BellmanSystem | None = None) -> BellmanSystem:
-    """The upper side's system of `problem`.
+
+def build_system(problem: Problem, like: BellmanSystem | None = None, *, generous: bool = False) -> BellmanSystem:
+    """The upper side's system of `problem`, with slack for atoms, declared noise and the log's rounding.
 
     `like` is the system of a problem with the same data, policy, starts and horizon. Its points are
-    reused, and with them the policy's answers, the features and the search trees.
+    reused, and with them the policy's answers, the features and the search trees. `generous` takes no
+    logged number as exact, not even one in double precision.
     """
     data = problem.data
     if like is None:
@@ -39,7 +51,10 @@ def build_system(problem: Problem, like: BellmanSystem | None = None) -> Bellman
     for time, queries in enumerate(successors):
         conditions = problem.function_class.conditions(problem.setting(time))
         layers.append(Layer(conditions, *problem.return_range(time), queries, np.broadcast_to(0.0, len(data))))
-    start_weights, start_slack = problem.start_weights, 0.0
+    if like is None:
+        _refuse_batch_dependence(layers[0].conditions, anchors, starts.points)
+    start_weights = problem.start_weights
+    start_slack = 0.0
     if starts.displacement is not None:
         start_slack = float(times(start_weights, variation(layers[0]).of_policy(starts)).sum())
     system = BellmanSystem(
@@ -53,11 +68,35 @@ def build_system(problem: Problem, like: BellmanSystem | None = None) -> Bellman
         start_slack=start_slack,
         equality=problem.bellman == "equality" or len(layers[0].envelopes) < len(layers[0].conditions),
         policy=policy,
+        generous=generous,
     )
-    if problem.noise is None and all(queries.displacement is None for queries in successors):
-        return system
     noise = problem.noise or Noise()
-    return with_more_slack(system, [_slack(system, time, noise) for time in range(len(layers))])
+    if noise or any(queries.displacement is not None for queries in successors):
+        system = with_more_slack(system, [_slack(system, time, noise) for time in range(len(layers))])
+    if rounding := data.generous_rounding if generous else data.rounding.not_covered_by(noise):
+        slack = rounding_slack(system, rounding, data.discrete_actions)
+        system = replace(with_more_slack(system, list(slack)), rounding=slack if any(slack) else ())
+    return system
+
+
+def sparing_last_places(
+    attempt: Callable[[BellmanSystem], _Result], problem: Problem, system: BellmanSystem
+) -> _Result:
+    """`attempt(system)`, made again with generous slack if it meets a conflict that is small enough for that to mend.
+
+    Doubles count as exact. But a log that settles at a fixed point contradicts itself in their last places, and must
+    not be refused for that.
+    """
+    try:
+        return attempt(system)
+    except AssumptionError as refutation:
+        if system.generous:
+            raise
+        generous = build_system(problem, system, generous=True)
+        explained = 2 * max(generous.rounding, default=0.0) * system.effective_horizon
+        if not explained or explained < refutation.excess < math.inf:
+            raise
+    return attempt(generous)
 
 
 def with_more_slack(system: BellmanSystem, extra: list[Floats | float]) -> BellmanSystem:
@@ -76,6 +115,16 @@ def _slack(system: BellmanSystem, time: int, noise: Noise) -> Floats | float:
     now = noise.reward + variation(layer).of_logged_pairs(system.anchors, noise)
     later = ahead.of_policy(layer.successors) + ahead.of_next_states(layer.successors, noise, system.policy)
     return now + system.gamma * later
+
+
+def _refuse_batch_dependence(conditions: tuple[Condition, ...], anchors: Points, starts: Points) -> None:
+    joined = [points.sample(BATCH_ROWS).joined for points in (anchors, starts)]
+    sample = Points(np.concatenate(joined), anchors.state_dims)
+    for condition in conditions:
+        require_row_wise("The baseline", condition.offset, sample)
+        if isinstance(condition.rule, Cost):
+            costs = partial(condition.rule.matrix, anchors=sample)
+            require_row_wise("The class's metric, features or costs", costs, sample)
 
 
 def _backups(problem: Problem) -> int:
@@ -109,19 +158,35 @@ def _no_queries(data: Transitions) -> Queries:
     return Queries(Points.of(data.states[:0], data.actions[:0]), np.zeros(0, np.intp), np.zeros(0), len(data))
 
 
+def require_room_for_queries(count: int, dims: int, remedy: str = "Ask about fewer states at a time.") -> None:
+    """Refuse to bound Q at `count` points of `dims` coordinates, if a search among so many would not fit."""
+    needed = count * (_point_bytes(dims, deterministic=False) + _search_bytes(dims, _CHOICE_BYTES))
+    require_memory(needed, f"Bounds on Q at {count:,} pairs of a state and an action", remedy)
+
+
 def _refuse_oversize(problem: Problem, policy: Policy, atoms: float) -> None:
-    data, steps = problem.data, problem.steps or 1
-    rows, dims = len(data), data.states.shape[1] + data.actions.shape[1]
+    rows = len(problem.data)
+    steps = problem.steps or 1
+    dims = problem.data.states.shape[1] + problem.data.actions.shape[1]
     queries = (rows + len(problem.initial_states)) * atoms
     point_sets = 1 if policy.at(0) is policy else steps
-    point_bytes = 8 * dims * (1 if policy.deterministic else 6) + 16
     blended = any(isinstance(each.rule, Curvature) for each in problem.function_class.conditions(problem.setting()))
-    choice_bytes = 16 + blended * 32 * (dims + 2)
-    search_bytes = 100 + 8 * dims + 36 * min(max(dims, 4), 12) + 5 * choice_bytes
-    working = rows * (24 * dims + 150) + queries * (point_sets * point_bytes + search_bytes)
+    choice_bytes = _CHOICE_BYTES + blended * 32 * (dims + 2)
+    query_bytes = point_sets * _point_bytes(dims, policy.deterministic) + _search_bytes(dims, choice_bytes)
+    working = rows * (24 * dims + 150) + queries * query_bytes
     certificates = steps * (16 * rows + choice_bytes * queries + 4000)
     require_memory(
         working + certificates,
         f"A problem of {rows:,} rows, {atoms:,.0f} queries a row and {steps:,} layers",
         "Use fewer rows, atoms or steps: any subset of the rows still gives a valid interval.",
     )
+
+
+def _point_bytes(dims: int, deterministic: bool) -> int:
+    """A query's coordinates, owner and weight. An atom also has a displacement, and the arrays that it came from."""
+    return 8 * dims * (1 if deterministic else 6) + 16
+
+
+def _search_bytes(dims: int, choice_bytes: int) -> int:
+    """A query's share of a search: its place in the tree, its candidates, and the choices of a few rounds."""
+    return 100 + 8 * dims + 36 * min(max(dims, 4), 12) + 5 * choice_bytes

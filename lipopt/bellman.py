@@ -75,6 +75,10 @@ class BellmanSystem:
         Whether the Bellman rows and the range bind from both sides.
     policy
         The policy, with its atoms settled.
+    rounding
+        The part of each layer's slack that is for the log's rounding. It is empty if the log counts as exact.
+    generous
+        Whether that includes the last places of double precision.
     """
 
     anchors: Points
@@ -87,6 +91,8 @@ class BellmanSystem:
     start_slack: float
     equality: bool
     policy: Policy
+    rounding: tuple[float, ...] = ()
+    generous: bool = False
 
     def mirrored(self) -> "BellmanSystem":
         """The system of −Q."""

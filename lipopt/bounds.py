@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lipopt.arrays import Floats, Indices, as_confidence, as_count, as_matrix
-from lipopt.assembly import variation, with_more_slack
+from lipopt.assembly import require_room_for_queries, sparing_last_places, variation
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate, average_rounding, opposite_values
 from lipopt.choices import link
-from lipopt.consistency.resolution import rounding_slack
+from lipopt.consistency.crossing import REMEDIES
 from lipopt.errors import AssumptionError, InputError
 from lipopt.points import Points
 from lipopt.policies.base import Queries
@@ -53,8 +53,6 @@ class Bounds:
         The upper side's Bellman system, as it was solved.
     sides
         The solver's results. The first is for the mirrored system, so its bound is minus `lower`.
-    rounding
-        Slack added to each layer, if the log's rounding explained a conflict or rivalled the width.
     population_margin
         What `for_population` added to each side.
     checked
@@ -71,7 +69,6 @@ class Bounds:
     solver: Solver
     system: BellmanSystem
     sides: Sides
-    rounding: tuple[float, ...] = ()
     population_margin: float | None = None
     checked: bool = True
     seconds: float = 0.0
@@ -79,6 +76,11 @@ class Bounds:
     @property
     def width(self) -> float:
         return self.upper - self.lower
+
+    @property
+    def rounding(self) -> tuple[float, ...]:
+        """The slack that each layer's rows have for the log's rounding. It is empty if the log counts as exact."""
+        return self.system.rounding
 
     @property
     def certificate(self) -> Certificates:
@@ -133,7 +135,9 @@ class Bounds:
         at = as_matrix("states", states, data.states.shape[1])
         if not len(at):
             return Interval(np.zeros(0), np.zeros(0))
-        return self._bounds_at(self.system.policy.at(time).queries(at, data.actions.shape[1]), time)
+        policy = self.system.policy.at(time)
+        require_room_for_queries(len(at) * policy.atoms_per_state, self.system.anchors.dims)
+        return self._bounds_at(policy.queries(at, data.actions.shape[1]), time)
 
     def for_population(self, confidence: float = 0.95) -> "Bounds":
         """Bounds on the mean return over the distribution that the initial states were drawn from.
@@ -163,22 +167,22 @@ class Bounds:
         return 0 if self.system.discounted else time
 
     def _bounds_at(self, queries: Queries, time: int) -> Interval:
-        slack = variation(self.system.layers[time]).of_policy(queries)
-        mirrored, upper = (
-            np.minimum(self._upper_bounds(system, side, queries, time) + slack, system.layers[time].high)
-            for system, side in zip((self.system.mirrored(), self.system), self.sides, strict=True)
-        )
-        if (crossed := np.flatnonzero(-mirrored > upper)).size:
-            # Extrapolation magnifies the log's rounding. Once that is allowed for, only a real conflict crosses.
-            if not self.rounding and any(rounding := rounding_slack(self.problem.data, self.system)):
-                system = with_more_slack(self.system, list(rounding))
-                sides = self.solver.solve_sides(system, self.sides)
-                return replace(self, system=system, sides=sides, rounding=rounding)._bounds_at(queries, time)
-            raise AssumptionError(
-                f"The data refute the function class: at point {crossed[0]} the lower bound, "
-                f"{-mirrored[crossed[0]]:.6g}, is above the upper, {upper[crossed[0]]:.6g}. Try a larger constant."
+        def attempt(system: BellmanSystem) -> Interval:
+            sides = self.sides if system is self.system else self.solver.solve_sides(system, self.sides)
+            slack = variation(system.layers[time]).of_policy(queries)
+            mirrored, upper = (
+                np.minimum(self._upper_bounds(each, side, queries, time) + slack, each.layers[time].high)
+                for each, side in zip((system.mirrored(), system), sides, strict=True)
             )
-        return Interval(-mirrored, upper)
+            if (crossed := np.flatnonzero(-mirrored > upper)).size:
+                raise AssumptionError(
+                    f"The data refute the function class: at point {crossed[0]} the lower bound, "
+                    f"{-mirrored[crossed[0]]:.6g}, is above the upper, {upper[crossed[0]]:.6g}. {REMEDIES}"
+                )
+            return Interval(-mirrored, upper)
+
+        # Extrapolation can magnify the last places of a log into a conflict that the solve did not meet.
+        return sparing_last_places(attempt, self.problem, self.system)
 
     def _upper_bounds(self, system: BellmanSystem, side: SideResult, queries: Queries, time: int) -> Floats:
         """An upper bound on the mean of Q over each owner's queries."""

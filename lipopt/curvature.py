@@ -75,6 +75,12 @@ def gradient_limit(smooth: Condition, conditions: tuple[Condition, ...]) -> floa
     return min(slopes, default=math.inf)
 
 
+def assumes_slope(conditions: tuple[Condition, ...]) -> bool:
+    """Whether some smooth condition has nothing but `STEEPEST` to limit its gradient."""
+    smooth = (each for each in conditions if isinstance(each.rule, Curvature))
+    return any(gradient_limit(each, conditions) == math.inf for each in smooth)
+
+
 class Extent(NamedTuple):
     """The anchors' box, in the metric's units. A label has range 1 and allows no miss.
 

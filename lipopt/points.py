@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from lipopt.arrays import Floats, Indices, as_column, frozen, require_finite
+from lipopt.errors import InputError
 from lipopt.memo import Memo
+
+BATCH_ROWS = 16
+"""The size of the sample on which a user's function is tried in two batches."""
+
+# Single precision answers a little differently in another batch: by these parts of the answers' spread and size.
+_BATCH_SPREAD = 1e-3
+_BATCH_SIZE = 1e-5
 
 
 class Points:
@@ -47,6 +55,27 @@ class Points:
     def column(self, compute: Callable[["Points"], Floats]) -> Floats:
         """`compute(self)`, which has one row for each point, remembered and shared with slices."""
         return self.remember(compute, lambda: frozen(compute(self)))
+
+    def sample(self, count: int) -> "Points":
+        """At most `count` of the points, evenly spread through the set, with nothing remembered."""
+        return Points(self.joined[:: len(self) // count + 1].copy(), self.state_dims)
+
+    def repeats(self) -> tuple[Indices, Indices]:
+        """The points that occur more than once, with equal ones side by side, and where each group of them begins."""
+        return self.remember("repeats", self._find_repeats)
+
+    def _find_repeats(self) -> tuple[Indices, Indices]:
+        # Sorting one hash is many times faster than sorting rows, and usually shows that nothing repeats.
+        bits = (self.joined + 0.0).view(np.uint64)
+        multipliers = np.random.default_rng(0).integers(2**64, size=self.dims, dtype=np.uint64) | 1
+        hashes = (bits ^ (bits >> 32)) @ multipliers
+        if np.diff(np.sort(hashes)).all():
+            return np.zeros(0, np.intp), np.zeros(0, np.intp)
+        order = np.argsort(hashes, kind="stable")
+        ordered = self.joined[order]
+        follows = np.append(False, (ordered[1:] == ordered[:-1]).all(axis=1))
+        repeated = follows | np.roll(follows, -1)
+        return order[repeated], np.flatnonzero(~follows[repeated])
 
     def __len__(self) -> int:
         return len(self._joined)
@@ -94,6 +123,24 @@ class PointFunction:
         values = as_column(name, self.function(points.states.copy(), points.actions.copy()), len(points))
         require_finite(name, values if self.finite else np.where(values == np.inf, 0.0, values))
         return values
+
+
+def require_row_wise(name: str, compute: Callable[[Points], Floats | float], sample: Points) -> None:
+    """Refuse a user's function whose answer at a point depends on the other points of its batch."""
+    count = (len(sample) + 2) // 3
+    # The lowest third along some direction has another mean, spread and size than the whole.
+    part = np.argsort(sample.joined @ np.cos(np.arange(sample.dims)))[:count]
+    together = np.asarray(compute(sample))
+    if not together.ndim:
+        return
+    apart = np.asarray(compute(Points(sample.joined[part], sample.state_dims)))
+    finite = together[np.isfinite(together)]
+    allowed = _BATCH_SPREAD * np.ptp(finite) + _BATCH_SIZE * np.abs(finite).max() if finite.size else 0.0
+    if apart.shape != together[part].shape or not np.allclose(apart, together[part], rtol=0, atol=allowed):
+        raise InputError(
+            f"{name} gave different answers for the same points in two batches. Each answer must depend on its own "
+            "point alone: fix any mean, scale or bandwidth beforehand, and switch off dropout and batch normalization."
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,9 +24,9 @@ from lipopt.arrays import (
 from lipopt.classes import FunctionClass, LipschitzSystem
 from lipopt.classes.base import Setting
 from lipopt.data import Transitions
+from lipopt.data.noise import Noise
 from lipopt.errors import InputError
 from lipopt.metrics import Metric
-from lipopt.noise import Noise
 from lipopt.policies import Policy, TimeVarying
 from lipopt.policies.deterministic import PolicyLike, as_policy
 
@@ -86,7 +86,7 @@ class Problem:
             raise InputError(f'bellman must be "auto" or "equality", not {self.bellman!r}.')
         assign(self, policy=as_policy(self.policy), gamma=as_number("gamma", self.gamma))
         if self.noise is not None:
-            assign(self, noise=self.noise.fitted_to(self.data))
+            assign(self, noise=self.noise.fitted_to(self.data.states.shape[1], self.data.actions.shape[1]))
         self._check_starts()
         self._check_range()
         self._check_termination()
@@ -119,7 +119,8 @@ class Problem:
             raise InputError(f"reward_range must have low ≤ high, not ({low:g}, {high:g}).")
         assign(self, reward_range=(low, high))
         rewards = self.data.rewards
-        error = (self.noise.reward if self.noise else 0.0) + _RANGE_ROUNDING * np.abs(rewards)
+        declared = self.noise.reward if self.noise else 0.0
+        error = declared + self.data.rounding.reward + _RANGE_ROUNDING * np.abs(rewards)
         if (outside := np.flatnonzero((rewards + error < low) | (rewards - error > high))).size:
             raise InputError(
                 f"The reward in row {outside[0]} is {rewards[outside[0]]:.8g}, outside reward_range "

@@ -7,9 +7,9 @@ import numpy as np
 from lipopt.arrays import Floats
 from lipopt.conditions import Condition, least
 from lipopt.costs import MetricCost
+from lipopt.data.noise import Noise
 from lipopt.errors import InputError
 from lipopt.metrics import FeatureMetric, Pairwise, PerAction
-from lipopt.noise import Noise
 from lipopt.points import Displacement, Points
 from lipopt.policies.base import Policy, Queries
 

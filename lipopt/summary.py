@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lipopt.curvature import ASSUMED_SLOPE, assumes_slope
 from lipopt.metrics import PerAction
+from lipopt.problems import Problem
 
 if TYPE_CHECKING:
     from lipopt.bounds import Bounds
@@ -37,7 +39,7 @@ def summarize(bounds: "Bounds") -> str:
         f"The {kind} (γ = {problem.gamma:g}) lies in {interval}, of width {bounds.width:.4g}.",
         f"from: {starts}",
         f"holds: {guarantee}, assuming that {problem.function_class.describe(problem.setting())}",
-        f"also assumed: {'; '.join(_other_assumptions(bounds))}",
+        f"also assumed: {'; '.join(standing_assumptions(problem))}",
         f"solved: {type(bounds.solver).__name__} on {len(problem.data):,} rows, {bounds.relaxation} relaxation, "
         + ("converged" if bounds.converged else "not converged, so valid but wider than the optimum"),
         *(f"note: {note}" for note in _notes(bounds)),
@@ -46,15 +48,20 @@ def summarize(bounds: "Bounds") -> str:
     return "\n".join([lines[0], *map(wrap.fill, lines[1:])])
 
 
-def _other_assumptions(bounds: "Bounds") -> list[str]:
-    problem = bounds.problem
-    assumptions = [
-        f"errors are within {problem.noise!r}" if problem.noise else "the system is deterministic and the log exact"
-    ]
+def standing_assumptions(problem: Problem) -> list[str]:
+    """What every bound on `problem` assumes besides its function class, as phrases."""
+    assumptions = ["the state is Markov, so nothing outside it affects what follows"]
+    if problem.noise:
+        assumptions.append(f"errors are within {problem.noise!r}")
+    else:
+        exact = "exact but for its rounding" if problem.data.rounding else "exact"
+        assumptions.append(f"the system is deterministic and the log {exact}")
     if problem.reward_range is not None:
         assumptions.append("rewards lie in [{:g}, {:g}]".format(*problem.reward_range))
     if not problem.may_terminate:
         assumptions.append("no episode can terminate")
+    if assumes_slope(problem.function_class.conditions(problem.setting())):
+        assumptions.append(ASSUMED_SLOPE)
     return assumptions
 
 
@@ -63,7 +70,8 @@ def _notes(bounds: "Bounds") -> list[str]:
     if bounds.width == math.inf:
         notes.append(next((side.reason for side in bounds.sides if side.reason), None) or _why_infinite(bounds))
     if bounds.rounding:
-        notes.append(f"the rounding of the log matters here, so each row has slack {max(bounds.rounding):.2g}")
+        columns = f", by up to {rounding!r}" if (rounding := bounds.problem.data.rounding) else " in its last places"
+        notes.append(f"the log is rounded{columns}; for that rounding, each row has slack {max(bounds.rounding):.2g}")
     if dropped := bounds.problem.data.dropped:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         notes.append(f"some rows of the source are not transitions, and were left out ({reasons})")

@@ -15,6 +15,7 @@ from lipopt.data import Transitions
 from lipopt.errors import InputError
 from lipopt.policies import Deterministic
 from lipopt.problems import Discounted, FiniteHorizon, Problem
+from lipopt.summary import standing_assumptions
 
 Source = Problem | Bounds | Transitions
 
@@ -105,7 +106,4 @@ def assumptions(problem: Problem) -> str:
     others = [part for part in problem.function_class.parts() if not isinstance(part, LipschitzSystem)]
     if others:
         phrases.append("for the optimal policy, " + " and ".join(part.describe(problem.setting()) for part in others))
-    phrases.append(f"errors are within {problem.noise!r}" if problem.noise else "the log is exact")
-    if problem.reward_range is not None:
-        phrases.append("rewards lie in [{:g}, {:g}]".format(*problem.reward_range))
-    return "; ".join(phrases + ["no episode can terminate"] * (not problem.may_terminate))
+    return "; ".join(phrases + standing_assumptions(problem))

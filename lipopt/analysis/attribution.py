@@ -13,7 +13,7 @@ from lipopt.analysis.report import Columns, Report, at_most
 from lipopt.analysis.suggestions import Suggestions, suggest
 from lipopt.api import solve
 from lipopt.arrays import Flags, Floats, Indices, as_count, frozen
-from lipopt.assembly import build_system, with_more_slack
+from lipopt.assembly import build_system
 from lipopt.bounds import Bounds
 from lipopt.errors import AssumptionError, InputError, SolverError
 from lipopt.problems import Problem
@@ -100,12 +100,10 @@ class Influence(Report):
 def _solve_like(bounds: Bounds, problem: Problem) -> Bounds:
     """Solve a part of the log as the whole was solved.
 
-    A few rows may no longer show that the log was rounded, so its slack carries over. So does the kind of result,
-    which says whether the constant was fitted.
+    The kind of result carries over, since it says whether the constant was fitted.
     """
-    started, system = time.monotonic(), build_system(problem)
-    if bounds.rounding:
-        system = with_more_slack(system, list(bounds.rounding))
+    started = time.monotonic()
+    system = build_system(problem, generous=bounds.system.generous)
     below, above = sides = bounds.solver.solve_sides(system)
     for side in sides:
         if side.certificate is not None:

@@ -14,6 +14,7 @@ from lipopt.bounds import Bounds
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
 from lipopt.solvers import Solver
+from lipopt.summary import standing_assumptions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,6 +82,8 @@ class Comparison(Report):
         assumptions = {problem.function_class.describe(problem.setting()) for problem in problems}
         assumed = f"that for each policy {assumptions.pop()}" if len(assumptions) == 1 else "each problem's own class"
         notes = [f"holds: {guarantee(self.confidence)}, assuming {assumed}"]
+        standing = dict.fromkeys(phrase for problem in problems for phrase in standing_assumptions(problem))
+        notes.append(f"also assumed: {'; '.join(standing)}")
         if self.winner is None:
             notes.append(f"safest: {self.safest}, which earns at least {at_least(self[self.safest].lower)}")
         elif self.winner_scale is not None:

@@ -21,6 +21,7 @@ from lipopt.bounds import Bounds
 from lipopt.errors import AssumptionError, InputError, SolverError
 from lipopt.problems import Problem
 from lipopt.solvers import Solver
+from lipopt.summary import standing_assumptions
 
 # Four to each doubling, from a quarter to nearly 7.
 _DEFAULT_SCALES = 2.0 ** (np.arange(-8, 12) / 4)
@@ -160,6 +161,7 @@ class Sensitivity(Report):
         return [
             f"scale 1: {assumption}",
             f"holds: {guarantee(self.confidence)}, at each scale whose class holds Q",
+            f"also assumed: {'; '.join(standing_assumptions(self.problem))}",
             f"floor: {floor}. Data can refute a scale, but never confirm one",
             *["note: some solves did not converge, so they are valid but wider"] * (not self.converged),
         ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from lipopt.analysis.fitting import least_fitting_scale
 from lipopt.arrays import Floats, as_constant
-from lipopt.assembly import build_system, with_more_slack
+from lipopt.assembly import build_system
 from lipopt.bellman import BellmanSystem
 from lipopt.classes import (
     Concave,
@@ -27,8 +27,8 @@ from lipopt.classes import (
     Smooth,
 )
 from lipopt.classes.base import Intersection
+from lipopt.consistency.determinism import refute_determinism
 from lipopt.consistency.neighbours import refute_system_constants
-from lipopt.consistency.resolution import rounding_slack
 from lipopt.costs import MetricCost
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
@@ -48,7 +48,6 @@ _LARGEST_SCALE = 1e30
 _STEP = 1e-4
 _TOLERANCE = 1e-7
 _MOST_ROUNDS = 40
-_ROUNDING_SHARE = 1e-3
 _WEAKEST_RESPONSE = 0.05
 
 
@@ -79,7 +78,12 @@ class Floor(float):
         )
 
     def __repr__(self) -> str:
-        return f"Floor({float(self)!r})"
+        return f"Floor({float(self)!r}{'' if self.converged else ', converged=False'})"
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        return format(float(self), spec) + ("" if self.converged else " (stopped early)")
 
 
 def smallest_consistent_constant(problem: Problem, *, time_limit: float | None = None) -> Floor:
@@ -122,7 +126,8 @@ def smallest_consistent_scale(problem: Problem, *, time_limit: float | None = No
     """The least k for which some function of `problem.function_class.scaled(k)` fits the log."""
     deadline = time.monotonic() + (math.inf if time_limit is None else as_constant("time_limit", time_limit))
     system = replace(build_system(problem), equality=True)
-    floor = _by_programs(_Scales(problem, system), deadline)
+    refute_determinism(problem, system)
+    floor = _search(_Scales(problem, system), deadline)
     if problem.system_constants and not _passes_directly(problem, system, floor):
         return Floor(_by_pairs(problem, system, floor), floor.name, floor.converged)
     return floor
@@ -148,30 +153,17 @@ def _by_pairs(problem: Problem, system: BellmanSystem, refuted: float) -> float:
     return low
 
 
-def _by_programs(scales: "_Scales", deadline: float) -> Floor:
-    problem, system = scales.problem, scales.like
-    try:
-        floor, leverage = _search(scales, deadline)
-    except AssumptionError:
-        return _search(replace(scales, rounding=rounding_slack(problem.data, system)), deadline)[0]
-    # Logged numbers count as exact, unless it is their rounding that sets the floor, as between near twins.
-    rounding = rounding_slack(problem.data, scales.at(floor))
-    if leverage * max(rounding) > _ROUNDING_SHARE * floor:
-        return _search(replace(scales, rounding=rounding), deadline)[0]
-    return floor
-
-
 @dataclass(frozen=True)
 class _Scales:
     """The equality systems of one problem at every scale of its class."""
 
     problem: Problem
     like: BellmanSystem
-    rounding: tuple[float, ...] = ()
 
     def at(self, scale: float) -> BellmanSystem:
-        system = build_system(self.problem.replace(function_class=self.problem.function_class.scaled(scale)), self.like)
-        return replace(with_more_slack(system, list(self.rounding)) if self.rounding else system, equality=True)
+        scaled = self.problem.replace(function_class=self.problem.function_class.scaled(scale))
+        # Between near twins, even the last places of double precision would set the floor.
+        return replace(build_system(scaled, self.like, generous=True), equality=True)
 
     def slack(self, scale: float) -> Floats:
         return np.array([layer.slack for layer in self.at(scale).layers])
@@ -190,16 +182,13 @@ class _Scales:
         return any(isinstance(rule, MetricCost) and rule.ceiling < math.inf for rule in rules)
 
 
-def _search(scales: _Scales, deadline: float) -> tuple[Floor, float]:
-    """The floor, and how fast it falls as every row gains slack.
-
-    One program finds it, unless slack or costs bend as the scale changes. Then each program starts from the last.
-    """
+def _search(scales: _Scales, deadline: float) -> Floor:
+    """One program finds the floor, unless slack or costs bend as the scale changes. Then each starts from the last."""
     scale, floor, step, miss = 1.0, 0.0, 0.0, 0.0
     with Work(time_limit=deadline - time.monotonic()) as work:
         for _ in range(_MOST_ROUNDS):
             fixed, growth = scales.tangent(scale)
-            factor, leverage, solved = _least_scale(scales.at(scale), fixed, growth, work, deadline)
+            factor, _, solved = _least_scale(scales.at(scale), fixed, growth, work, deadline)
             positive = max(factor, _TOLERANCE)
             straight = np.allclose(scales.slack(scale * positive), fixed + positive * growth, rtol=_TOLERANCE, atol=0)
             settled = abs(factor - 1) <= _TOLERANCE or (straight and not (scales.saturates and factor))
@@ -213,7 +202,7 @@ def _search(scales: _Scales, deadline: float) -> tuple[Floor, float]:
             miss = math.log(positive)
             step = miss / min(max(response, _WEAKEST_RESPONSE), 1.0)
             scale *= math.exp(step)
-    return Floor(floor, "scale of the class", settled and solved), scale * leverage
+    return Floor(floor, "scale of the class", settled and solved)
 
 
 def _least_scale(

@@ -20,9 +20,10 @@ from lipopt.analysis.game import BestAction
 from lipopt.analysis.report import Notice, at_most, guarantee
 from lipopt.api import solve
 from lipopt.arrays import EPSILON, Floats, as_count, as_matrix, frozen
-from lipopt.assembly import build_system
+from lipopt.assembly import build_system, require_room_for_queries
 from lipopt.bounds import Bounds, Interval
 from lipopt.data import Transitions
+from lipopt.data.noise import Noise
 from lipopt.errors import InputError
 from lipopt.problems import Problem
 from lipopt.summary import outward
@@ -64,7 +65,9 @@ class OptimalValue(Notice):
 
     def value_bounds(self, states: ArrayLike, time: int = 0) -> Interval:
         """Bounds on the optimal value at states (m, ds)."""
-        at, count = as_matrix("states", states, self._bounds.problem.data.states.shape[1]), len(self.actions)
+        at = as_matrix("states", states, self._bounds.problem.data.states.shape[1])
+        count = len(self.actions)
+        require_room_for_queries(len(at) * count, self._bounds.system.anchors.dims)
         ends = self.q_bounds(np.repeat(at, count, axis=0), np.tile(self.actions, (len(at), 1)), time)
         return Interval(*(end.reshape(len(at), count).max(axis=1) for end in ends))
 
@@ -137,13 +140,40 @@ def _action_set(actions: int | ArrayLike | None, data: Transitions) -> Floats:
             "optimal_value_bounds needs every action that a policy may take, because the best may never have "
             "been logged. Give the number of labels, as in actions=4, or a list of the actions."
         )
-    listed = actions if np.ndim(actions) else np.arange(as_count("the number of actions", np.asarray(actions).item()))
-    return frozen(np.unique(as_matrix("actions", listed, data.actions.shape[1]), axis=0))
+    action_dims = data.actions.shape[1]
+    if np.ndim(actions) == 0:
+        listed = _labels(as_count("the number of actions", np.asarray(actions).item()), data)
+    else:
+        listed = np.asarray(actions)
+        if listed.ndim == 1 and action_dims > 1:
+            raise InputError(
+                f"Logged actions have {action_dims} coordinates, so actions must list one action in each row, "
+                f"with shape (actions, {action_dims}), not {listed.shape}."
+            )
+    return frozen(np.unique(as_matrix("actions", listed, action_dims), axis=0))
+
+
+def _labels(count: int, data: Transitions) -> Floats:
+    """The labels 0 to `count` − 1, if those are what the log's actions are."""
+    if data.actions.shape[1] > 1:
+        raise InputError(
+            f"actions={count} stands for the labels 0 to {count - 1}, but logged actions have {data.actions.shape[1]} "
+            f"coordinates. List the actions, one in each row. For one-hot actions, that is np.eye({count})."
+        )
+    logged = np.unique(data.actions)
+    others = logged[(logged < 0) | (logged >= count) | (logged != np.rint(logged))]
+    if others.size and len(logged) <= count:
+        raise InputError(
+            f"actions={count} stands for the labels 0 to {count - 1}, but the log has the action {others[0]:g}. "
+            "List the actions themselves, as in actions=[-1, 0, 1]."
+        )
+    require_room_for_queries(count * len(data), data.states.shape[1] + 1, "Use fewer rows or actions.")
+    return np.arange(count, dtype=np.float64)
 
 
 def _slack_of_other_actions(problem: Problem, actions: Floats) -> tuple[Floats | float, ...]:
     """What each layer's slack lacks, where an error in the next state costs another action more than the first."""
-    if problem.noise is None or not problem.noise.next_state.any():
+    if not (problem.data.rounding + (problem.noise or Noise())).next_state.any():
         return (0.0,) * (problem.steps or 1)
     own = worst = [layer.slack for layer in build_system(problem).layers]
     for action in actions[1:]:

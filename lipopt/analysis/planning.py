@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.analysis.arguments import Source, always, assumptions, system_part, without_policy
+from lipopt.analysis.arguments import Source, assumptions, system_part, without_policy
 from lipopt.analysis.report import Columns, Report, at_least, coordinate_columns
 from lipopt.arrays import Floats, Indices, as_count, frozen
 from lipopt.assembly import build_system
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate
 from lipopt.choices import CAP, link
-from lipopt.consistency.neighbours import refute_system_constants
-from lipopt.data import Transitions
+from lipopt.consistency.direct import refute_directly
 from lipopt.errors import InputError
+from lipopt.points import Points
 from lipopt.policies import TimeVarying
 from lipopt.problems import Problem
 from lipopt.search.envelope import Envelope
@@ -106,11 +106,12 @@ def cautious_plan(problem: Source, initial_states: ArrayLike | None = None, **ar
     if problem.steps is None:
         raise InputError("A plan has a fixed number of steps. Give cautious_plan a FiniteHorizon problem, or horizon=.")
     problem = system_part(problem)
-    refute_system_constants(problem, build_system(problem))
+    system = build_system(problem)
+    refute_directly(problem, system)
 
-    data, idle = problem.data, np.zeros_like(problem.data.actions)
-    levelled = Transitions(data.states, idle, data.rewards, data.next_states, discrete_actions=data.discrete_actions)
-    system = build_system(problem.replace(data=levelled, policy=always(idle[0]))).mirrored()
+    # The policy of `problem` always takes the first row's action. The slack stays that of the log as it is.
+    levelled = Points.of(problem.data.states, np.broadcast_to(problem.data.actions[0], problem.data.actions.shape))
+    system = replace(system, anchors=levelled).mirrored()
     side = MinPlus().solve(system)
     assert side.certificate is not None
     values = link(system.layers[0], system.anchors, system.starts.points, side.certificate.starts)

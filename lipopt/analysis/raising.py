@@ -11,7 +11,7 @@ from lipopt.bounds import Bounds
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
 from lipopt.solvers import Solver
-from lipopt.summary import outward
+from lipopt.summary import outward, standing_assumptions
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +37,7 @@ class RaisedBounds(Bounds):
             [
                 f"constant: the given one times {self.scale:.6g}, the first at which the envelopes do not cross",
                 f"holds: only if {assumption}",
+                f"also assumed: {'; '.join(standing_assumptions(self.problem))}",
                 "note: data can refute a constant but never confirm one, and the true one is often larger",
             ],
         )

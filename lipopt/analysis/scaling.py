@@ -97,7 +97,7 @@ class Scaling:
 
     def _resume(self, problem: Problem, scale: float) -> Bounds:
         nearest = self.solved[min(self.solved, key=lambda known: abs(known - scale))]
-        if scale < self.passed or self.solved[min(self.solved)].rounding:
+        if scale < self.passed or self.solved[min(self.solved)].system.generous:
             return solve_again(nearest, problem)
         # A class that holds a smaller one passes every test that the smaller one passed.
         return replace(solve_again(nearest, problem, check=False), checked=True)

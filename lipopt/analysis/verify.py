@@ -7,11 +7,12 @@ shows whether the interval is also the narrowest that its relaxation allows.
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, get_args
 
 import numpy as np
 
-from lipopt.assembly import build_system, with_more_slack
+from lipopt.assembly import build_system
 from lipopt.bellman import BellmanSystem
 from lipopt.bounds import Bounds
 from lipopt.certificates import Certificate, certify
@@ -123,18 +124,18 @@ def verify(bounds: Bounds, method: Method = "auto") -> Verification:
 
 def _rebuilt(bounds: Bounds) -> tuple[BellmanSystem, list[str]]:
     """The Bellman system, from the problem and not from the result, with any notes on it."""
-    system, notes = build_system(bounds.problem), []
+    build = partial(build_system, bounds.problem, generous=bounds.system.generous)
+    system = build()
+    notes = []
     if system.policy.risk:
         # A sampler with its own randomness never repeats its draws, and the result is about the first ones.
         pairs = list(zip(_all_queries(system), _all_queries(bounds.system), strict=False))
         if not all(np.array_equal(new.points.joined, old.points.joined) for new, old in pairs):
             starts, *successors = (_with_draws(new, old) for new, old in pairs)
             layers = (replace(layer, successors=each) for layer, each in zip(system.layers, successors, strict=False))
-            system = build_system(bounds.problem, like=replace(system, starts=starts, layers=tuple(layers)))
+            system = build(like=replace(system, starts=starts, layers=tuple(layers)))
             notes.append("the sampler does not repeat its draws, so the result's own were used")
-    if len(bounds.rounding) not in (0, len(system.layers)) or not all(each >= 0 for each in bounds.rounding):
-        raise VerificationError(f"The slack for rounding must be one number ≥ 0 for each layer, not {bounds.rounding}.")
-    return with_more_slack(system, list(bounds.rounding)) if bounds.rounding else system, notes
+    return system, notes
 
 
 def _all_queries(system: BellmanSystem) -> list[Queries]:

@@ -6,6 +6,7 @@ rank leaves a remainder K − L Lᵀ, which can move the value at p by at most r
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from lipopt.conditions import Condition
 from lipopt.errors import InputError
 from lipopt.limits import require_memory
 from lipopt.metrics import call_pairwise
-from lipopt.points import Points
+from lipopt.points import BATCH_ROWS, Points, require_row_wise
 from lipopt.rules import Spanned
 
 _RANK_ROUNDING = 1e-14
@@ -53,6 +54,8 @@ class KernelBall(FunctionClass):
         from scipy.spatial.distance import cdist
 
         if callable(self.kernel):
+            sample = points.sample(BATCH_ROWS)
+            require_row_wise("The kernel", partial(call_pairwise, "the kernel", self.kernel, anchors=sample), sample)
             return call_pairwise("the kernel", self.kernel, points, points)
         gram: Floats = np.exp(-cdist(points.joined, points.joined, "sqeuclidean") / (2 * self.kernel**2))
         return gram

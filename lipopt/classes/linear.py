@@ -11,7 +11,7 @@ from lipopt.classes.base import FunctionClass, Setting
 from lipopt.conditions import Condition
 from lipopt.errors import InputError
 from lipopt.metrics import FeatureMetric
-from lipopt.points import Points
+from lipopt.points import BATCH_ROWS, Points, require_row_wise
 from lipopt.rules import Spanned
 
 _WORST_CONDITION = 1e3
@@ -41,7 +41,9 @@ class LinearInFeatures(FunctionClass):
         return (Condition(Spanned("features", self._basis, self.tolerance)),)
 
     def _basis(self, points: Points) -> tuple[Floats, Floats]:
-        return _well_conditioned(FeatureMetric(self.features).coordinates(points)), np.ones(len(points))
+        features = FeatureMetric(self.features).coordinates
+        require_row_wise("The feature map", features, points.sample(BATCH_ROWS))
+        return _well_conditioned(features(points)), np.ones(len(points))
 
     def describe(self, setting: Setting) -> str:
         return "Q is linear in the given features" + (f", to within {self.tolerance:.6g}" if self.tolerance else "")

@@ -5,7 +5,7 @@ import numpy as np
 from lipopt.arrays import Floats, Indices, times
 from lipopt.bellman import BellmanSystem
 from lipopt.classes import LipschitzSystem
-from lipopt.consistency.resolution import rounding_noise
+from lipopt.consistency.crossing import REMEDIES
 from lipopt.errors import AssumptionError
 from lipopt.metrics import PerAction
 from lipopt.points import Points
@@ -20,9 +20,9 @@ def refute_system_constants(problem: Problem, system: BellmanSystem) -> None:
     """Raise if two neighbouring rows, or the policy at two neighbouring states, break a stated constant."""
     if not problem.system_constants:
         return
-    rounding = rounding_noise(problem.data)
+    rounding = problem.data.generous_rounding
     noise = rounding + problem.noise if problem.noise else rounding
-    errors = [2 * float(np.linalg.norm(bounds)) for bounds in (noise.state, noise.action, noise.next_state)]
+    errors = [2 * float(np.hypot.reduce(bounds)) for bounds in (noise.state, noise.action, noise.next_state)]
     first, second = _neighbours(system.anchors)
     for constants in problem.system_constants:
         for start in range(0, len(first), _CHUNK):
@@ -45,7 +45,10 @@ def _neighbours(anchors: Points) -> tuple[Indices, Indices]:
 
 def _apart(values: Floats, rows: tuple[Indices, Indices]) -> Floats:
     offsets = values.take(rows[0], axis=0) - values.take(rows[1], axis=0)
-    lengths: Floats = np.sqrt(np.einsum("kc,kc->k", offsets, offsets))
+    # Squares would leave the range of floats for very small or large units.
+    exponent = np.frexp(np.abs(offsets).max(initial=0.0))[1]
+    offsets = np.ldexp(offsets, -exponent)
+    lengths: Floats = np.ldexp(np.sqrt(np.einsum("kc,kc->k", offsets, offsets)), exponent)
     return lengths
 
 
@@ -72,9 +75,7 @@ def _compare_rows(
             raise AssumptionError(
                 f"The data refute the {name} constant {getattr(constants, name)}. Rows {pair[0]} and {pair[1]} are "
                 f"{states[k]:.6g} apart in state and {actions[k]:.6g} in action, so their {outcome.replace('_', ' ')}s "
-                f"can differ by {allowed[k]:.6g}, but they differ by {found[k]:.6g}. Try a larger constant, or check "
-                f"that both rows are real transitions. Further noise of roughly {excess[k] / 2:.2g} would explain "
-                f"this: declare it with noise=Noise({outcome}=...).",
+                f"can differ by {allowed[k]:.6g}, but they differ by {found[k]:.6g}. {REMEDIES}",
                 pair,
             )
 

@@ -4,6 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +13,10 @@ from numpy.typing import ArrayLike
 from lipopt.arrays import Flags, Floats, Indices, as_flags, as_vector, assign, frozen, require_finite
 from lipopt.data.episodes import episode_steps
 from lipopt.data.flat import flat_steps
+from lipopt.data.noise import Noise
 from lipopt.data.observations import Batch, Layout, as_numbers
 from lipopt.data.provenance import Origin, Provenance
+from lipopt.data.rounding import logged_rounding, with_last_places
 from lipopt.data.steps import Endings, Paired, RewardFunction, flags_of, marks, pair_steps, rewards_of
 from lipopt.data.summary import counted, summarize
 from lipopt.data.vector import vector_steps
@@ -210,9 +213,11 @@ class Transitions:
                     offsets[source], steps = steps, steps + source.steps
             which, within = log._locate(log._places)
             places.append(within + np.array([offsets[source] for source in log._sources])[which])
+        rounding = reduce(Noise.or_larger, (log.rounding for log in logs))
         arrays: Any = {name: np.concatenate([getattr(log, name) for log in logs]) for name in _ARRAYS}
         arrays |= {"sources": tuple(offsets), "places": np.concatenate(places), "layout": first.layout}
-        return cls._of(Paired(**arrays, discrete_actions=all(log.discrete_actions for log in logs)))
+        labels = all(log.discrete_actions for log in logs)
+        return cls._of(Paired(**arrays, discrete_actions=labels))._rounded_by(rounding)
 
     @property
     def initial_states(self) -> Floats:
@@ -229,6 +234,24 @@ class Transitions:
     def dropped(self) -> dict[str, int]:
         """How many rows of the source were not transitions, by reason."""
         return dict(sum((Counter(source.dropped) for source in self._sources), Counter[str]()))
+
+    @cached_property
+    def rounding(self) -> Noise:
+        """The most that storing or printing has changed each column, judged by its digits. Every bound allows for it.
+
+        A selection or a join keeps the rounding of the logs that it came from.
+        """
+        return logged_rounding(self.states, self.actions, self.rewards, self.next_states, self.discrete_actions)
+
+    @cached_property
+    def generous_rounding(self) -> Noise:
+        """`rounding`, and the last places that the arithmetic behind each number leaves uncertain."""
+        blocks = (self.rewards, self.states, self.actions * (not self.discrete_actions), self.next_states)
+        return with_last_places(self.rounding, Noise(*(np.abs(block).max(axis=0) for block in blocks)))
+
+    def as_exact(self) -> Self:
+        """The same log, with the promise that its numbers were never rounded, however they look."""
+        return self[:]._rounded_by(Noise().fitted_to(self.states.shape[1], self.actions.shape[1]))
 
     def origin(self, row: int) -> Origin:
         """Say where a row came from: its file row or line, and its episode and step."""
@@ -256,7 +279,7 @@ class Transitions:
             raise InputError(f"A selection must be a flat list of one or more rows, not of shape {chosen.shape}.")
         arrays: Any = {name: getattr(self, name)[chosen] for name in _ARRAYS}
         arrays |= {"sources": self._sources, "places": self._places[chosen], "layout": self.layout}
-        return self._of(Paired(**arrays, discrete_actions=self.discrete_actions))
+        return self._of(Paired(**arrays, discrete_actions=self.discrete_actions))._rounded_by(self.rounding)
 
     # Without this, NumPy would take a log for an endless nest of one-row logs.
     __iter__ = None
@@ -292,6 +315,10 @@ class Transitions:
         assign(self, **{name: frozen(getattr(paired, name)) for name in _ARRAYS})
         assign(self, discrete_actions=bool(discrete), layout=paired.layout)
         assign(self, _sources=paired.sources, _places=paired.places)
+
+    def _rounded_by(self, rounding: Noise) -> Self:
+        assign(self, rounding=rounding)
+        return self
 
     def _locate(self, places: Indices) -> tuple[Indices, Indices]:
         """Split places among all sources' steps into a source and a step of it."""

@@ -91,16 +91,54 @@ def test_system_constants_are_tested_on_neighbouring_rows(name, changes, rows):
     assert len(error.rows) == 2
 
 
-@pytest.mark.parametrize("terminating", [0.0, 0.5, 1.0])
-@pytest.mark.parametrize(("kind", "pattern"), [("reward", r"(\S+) in the rewards"), ("state", r"(\S+) in the states")])
-def test_the_suggested_noise_is_about_what_explains_a_refutation(kind, pattern, terminating):
-    system, rng = Synthetic(0.95), np.random.default_rng(0)
-    data, terminated = system.log(200), rng.random(200) < terminating
-    rewards = np.where(terminated, system.q(data.states, data.actions), data.rewards) + rng.uniform(-0.3, 0.3, 200)
-    problem = synthetic(gamma=0.95, data=changed(data, rewards=rewards, terminated=terminated))
-    size = float(re.search(pattern, str(refutation(problem)))[1])
-    assert lipopt.solve(problem.replace(noise=lipopt.Noise(**{kind: 3 * size}))).checked
-    refutation(problem.replace(noise=lipopt.Noise(**{kind: size / 3})))
+def test_a_refutation_offers_no_size_of_noise_and_names_the_markov_assumption():
+    rng = np.random.default_rng(0)
+    contexts, clicks = rng.random(2000), 1.0 * (rng.random(2000) < 0.1)
+    data = lipopt.Transitions(contexts, np.zeros(2000), clicks, contexts, np.ones(2000, bool))
+    message = str(refutation(synthetic(data=data, policy=np.zeros_like, function_class=lipopt.Lipschitz(0.5))))
+    advice = message.partition("].")[2]
+    assert "Markov" in advice
+    assert not re.search(r"\d", advice)
+    assert "Markov" in str(lipopt.solve(synthetic()))
+
+
+TWINS = {
+    "termination": ([1, 1], [1, 1], [False, True]),
+    "rewards": ([0, 1], [2, 2], [False, False]),
+    "next states": ([1, 1], [2, 3], [False, False]),
+}
+
+
+@pytest.mark.parametrize("outcome", TWINS)
+@pytest.mark.parametrize("solver", ["auto", "lp"])
+def test_two_outcomes_of_one_pair_refute_determinism_at_any_constant(outcome, solver):
+    rewards, next_states, terminated = TWINS[outcome]
+    data = lipopt.Transitions([5, -0.0, 0.0], [0] * 3, [0, *rewards], [5, *next_states], [False, *terminated])
+    problem = synthetic(data=data, policy=np.zeros_like, function_class=lipopt.Lipschitz(1e6))
+    error = refutation(problem, solver)
+    assert error.rows == (1, 2)
+    assert re.search(f"deterministic.*{outcome}.*Markov", str(error))
+    with pytest.raises(lipopt.AssumptionError, match="deterministic"):
+        lipopt.smallest_consistent_constant(problem)
+
+
+def test_outcomes_that_cannot_matter_or_that_noise_covers_refute_nothing():
+    options = {"policy": np.zeros_like, "function_class": lipopt.Lipschitz(1)}
+    ended = lipopt.Transitions([0, 0], [0, 0], [1, 1], [2, 3], [True, True])
+    going_on = lipopt.Transitions([0, 0], [0, 0], [1, 1], [2, 3])
+    assert lipopt.solve(synthetic(data=ended, **options)).checked
+    assert lipopt.solve(synthetic(data=going_on, gamma=0.0, **options)).checked
+    policy = {"policy": lipopt.Deterministic(np.zeros_like, lipschitz=0)}
+    noisy = synthetic(data=going_on, noise=lipopt.Noise(next_state=0.5), **options | policy)
+    assert lipopt.solve(noisy).checked
+    assert "declared noise" in str(refutation(noisy.replace(noise=lipopt.Noise(next_state=0.4))))
+
+
+def test_a_floor_that_stopped_early_says_so_however_it_is_shown():
+    floor = lipopt.smallest_consistent_constant(synthetic(200), time_limit=0)
+    assert not floor.converged
+    assert "converged=False" in repr(floor)
+    assert all("stopped early" in text for text in (str(floor), f"{floor}", f"{floor:.3g}"))
 
 
 def printed(form):

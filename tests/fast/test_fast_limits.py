@@ -85,11 +85,9 @@ def test_a_rounded_on_policy_log_still_holds_the_real_return(store, gamma):
         assert bounds.lower <= system.value(starts).mean() <= bounds.upper
 
 
-def test_the_solve_with_rounding_slack_gets_only_the_time_that_is_left(monkeypatch):
-    system = Synthetic(0.9)
-    log = system.log(120, exploration=0.0, episode_steps=60)
-    data = lipopt.Transitions(*map(np.float32, (log.states, log.actions, log.rewards, log.next_states)))
-    problem = lipopt.Discounted(data, system.policy, data.states[:1], gamma=0.9, function_class=lipopt.Lipschitz(2.0))
+def test_the_solve_with_generous_slack_gets_only_the_time_that_is_left(monkeypatch):
+    data = lipopt.Transitions([1.0, 1.0 + 2**-52], [0, 0], [1.0, 1.0 + 2**-30], [1.0, 1.0])
+    problem = lipopt.Discounted(data, np.zeros_like, [1.0], gamma=0.0, function_class=lipopt.Lipschitz(1e6))
     limits, solve_sides = [], lipopt.MinPlus.solve_sides
     monkeypatch.setattr(
         lipopt.MinPlus, "solve_sides", lambda own, *given: limits.append(own.time_limit) or solve_sides(own, *given)

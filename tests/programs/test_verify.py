@@ -68,9 +68,8 @@ def test_a_corrupted_certificate_is_rejected(problem):
 
 def test_the_stored_system_is_not_trusted():
     narrow = lipopt.solve(synthetic(function_class=lipopt.Lipschitz(1.9)))
-    for forged in (replace(narrow, problem=synthetic()), replace(narrow, rounding=(-1.0,))):
-        with pytest.raises(VerificationError):
-            verify(forged, "certificate")
+    with pytest.raises(VerificationError):
+        verify(replace(narrow, problem=synthetic()), "certificate")
 
 
 def test_an_early_stop_is_valid_and_not_tight():

@@ -1,12 +1,13 @@
 """Declared errors in the log."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lipopt.arrays import Floats, as_constant, as_constants, assign, per_coordinate
-from lipopt.data import Transitions
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -42,9 +43,8 @@ class Noise:
             next_state=as_constants("the noise on next states", next_state),
         )
 
-    def fitted_to(self, data: Transitions) -> "Noise":
-        """The same noise, with one bound for each coordinate of `data`."""
-        state_dims, action_dims = data.states.shape[1], data.actions.shape[1]
+    def fitted_to(self, state_dims: int, action_dims: int) -> "Noise":
+        """The same noise, with one bound for each coordinate."""
         return Noise(
             self.reward,
             per_coordinate("the noise on states", self.state, state_dims),
@@ -53,7 +53,19 @@ class Noise:
         )
 
     def __add__(self, other: "Noise") -> "Noise":
-        return Noise(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
+        return self.combined(other, np.add)
+
+    def or_larger(self, other: "Noise") -> "Noise":
+        """The larger of the two errors in each column."""
+        return self.combined(other, np.maximum)
+
+    def not_covered_by(self, other: "Noise") -> "Noise":
+        """These errors, in the columns where `other` allows less."""
+        return self.combined(other, lambda own, covering: own * (own > covering))
+
+    def combined(self, other: "Noise", combine: Callable[[Any, Any], Any]) -> "Noise":
+        """`combine` of the two errors in each column."""
+        return Noise(*(combine(getattr(self, field.name), getattr(other, field.name)) for field in fields(self)))
 
     def __bool__(self) -> bool:
         return any(np.any(getattr(self, field.name)) for field in fields(self))

@@ -1,0 +1,132 @@
+"""Every call that returns a bound allows for the rounding that a log's digits show, and for no other."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import lipopt
+
+
+def printed(form):
+    return np.vectorize(lambda value: float(format(value, form)))
+
+
+def bfloat16(values):
+    mantissas, exponents = np.frexp(values)
+    return np.ldexp(np.rint(mantissas * 256) / 256, exponents)
+
+
+STORES = {
+    "float32": np.float32,
+    "float16": np.float16,
+    "bfloat16": bfloat16,
+    "6 digits": printed(".6g"),
+    "4 digits": printed(".4g"),
+    "9 digits": printed(".9g"),
+    "6 decimals": printed("f"),
+    "3 decimals": printed(".3f"),
+    "float32 as text": lambda values: np.float32(values).astype(str).astype(float),
+    "6 digits as float32": lambda values: np.float32(printed(".6g")(values)),
+    "half in float32": lambda values: np.append(values[::2], np.float32(values[1::2]))[
+        np.argsort(np.append(np.arange(0, len(values), 2), np.arange(1, len(values), 2)))
+    ],
+}
+
+
+@pytest.mark.parametrize("store", STORES)
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(seed=st.integers(0, 10**6), size=st.sampled_from([1.0, 7.0, 300.0]), rows=st.sampled_from([80, 1000]))
+def test_the_rounding_that_is_read_covers_the_rounding_that_was_done(store, seed, size, rows):
+    exact = np.random.default_rng(seed).uniform(-size, size, (4, rows))
+    kept = [np.float64(STORES[store](column)) for column in exact]
+    rounding = lipopt.Transitions(*kept).rounding
+    found = np.hstack([rounding.state, rounding.action, rounding.reward, rounding.next_state])
+    done = np.abs(kept - exact).max(axis=1)
+    assert (done <= found).all()
+    assert (found <= 300 * done).all()
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        np.random.default_rng(0).normal(size=100),
+        np.arange(100) / 64,
+        np.round(np.arange(100) * 0.01, 2),
+        np.arange(100) * 12345.0 + 1e7,
+        np.arange(100) + 1000.9,
+        np.resize([0.3, -1.25, 1e-9, 5e9], 100),
+        np.resize([0.0, 0.25, 0.5], 100) + 1e6,
+        0.2 + 0.8 * 0.5 ** np.arange(100),
+    ],
+    ids=["doubles", "binary grid", "decimal grid", "counts", "shifted counts", "round", "far origin", "halving"],
+)
+def test_other_numbers_count_as_exact(column):
+    assert not lipopt.Transitions(column, column, column, column).rounding
+
+
+@pytest.mark.parametrize(("store", "origin"), [("6 digits", 2e4), ("float32", 2e6)])
+def test_a_wide_interval_far_from_the_origin_still_allows_for_rounding(store, origin):
+    store = STORES[store]
+    for seed in range(40):
+        x = 3 * np.arange(10) + np.random.default_rng(seed).random(10)
+        data = lipopt.Transitions(store(x + origin), 0 * x, store(np.sin(x)), store(x + origin), np.ones(10))
+        start = data.states[3, 0] + 0.02
+        # One row alone no longer shows its rounding, but a selection remembers it.
+        for log in (data, data[3], data[3] + data[4]):
+            problem = lipopt.Discounted(log, np.zeros_like, [start], gamma=0.9, function_class=lipopt.Lipschitz(1))
+            bounds = lipopt.solve(problem)
+            assert bounds.lower <= np.sin(start - origin) <= bounds.upper
+
+
+def resting_log():
+    """Every state stays put and pays its sine. The start is the row whose reward was rounded up the most."""
+    x = np.random.default_rng(0).random(50)
+    data = lipopt.Transitions(x, 0 * x, np.float32(np.sin(x)), x)
+    start = x[np.argmax(data.rewards - np.sin(x))]
+    policy, constants = lipopt.Deterministic(np.zeros_like, 0), lipopt.LipschitzSystem(1, 1)
+    return lipopt.FiniteHorizon(data, policy, [start], horizon=10, function_class=constants), 10 * np.sin(start)
+
+
+LOWER_BOUNDS = {
+    "solve": lambda problem: lipopt.solve(problem).lower,
+    "lp": lambda problem: lipopt.solve(problem, "lp").lower,
+    "q_bounds": lambda problem: lipopt.solve(problem).q_bounds(problem.initial_states, [0]).lower[0],
+    "cautious_plan": lambda problem: lipopt.cautious_plan(problem).lower,
+    "optimal_value_bounds": lambda problem: lipopt.optimal_value_bounds(problem, actions=1).lower,
+    "score_sequence": lambda problem: lipopt.score_sequence(problem, lipopt.solve(problem).best_sequence()),
+    "sensitivity": lambda problem: lipopt.sensitivity(problem, scales=[1, 2, 3]).lower.max(),
+}
+
+
+@pytest.mark.parametrize("call", LOWER_BOUNDS)
+def test_every_call_allows_for_rounding(call):
+    problem, truth = resting_log()
+    assert truth - 1e-4 < LOWER_BOUNDS[call](problem) <= truth
+    assert LOWER_BOUNDS[call](problem.replace(data=problem.data.as_exact())) > truth
+
+
+def test_declared_noise_covers_rounding_only_if_it_is_as_large():
+    problem, truth = resting_log()
+    assert not lipopt.solve(problem.replace(noise=lipopt.Noise(reward=1e-3))).rounding
+    assert lipopt.solve(problem.replace(noise=lipopt.Noise(reward=1e-12))).lower <= truth
+
+
+def test_a_steep_policy_magnifies_rounding_and_is_asked_only_at_logged_states():
+    # Q(s, a) = a. From the first 200 states the system steps to the others, and from those it ends.
+    rng = np.random.default_rng(0)
+    first, second = rng.uniform(0, 1, 200), rng.uniform(1000, 1001, 200)
+    asked = set()
+
+    def policy(states):
+        asked.update(states.ravel())
+        return 50 * np.maximum(states - 1000, 0)
+
+    stored = np.float64(np.float32(second))
+    actions = np.append(0 * first, 50 * (stored - 1000))
+    rewards = np.append(-0.9 * 50 * (second - 1000), actions[200:])
+    data = lipopt.Transitions(np.append(first, stored), actions, rewards, np.tile(stored, 2), np.arange(400) >= 200)
+    for start in first[:5]:
+        bounds = lipopt.solve(lipopt.Discounted(data, policy, [start], gamma=0.9, function_class=lipopt.Lipschitz(1)))
+        assert bounds.lower <= 0 <= bounds.upper
+    assert asked <= {*first, *stored}
