@@ -160,6 +160,7 @@ def _labels(count: int, data: Transitions) -> Floats:
             f"actions={count} stands for the labels 0 to {count - 1}, but logged actions have {data.actions.shape[1]} "
             f"coordinates. List the actions, one in each row. For one-hot actions, that is np.eye({count})."
         )
+    require_room_for_queries(count * len(data), data.states.shape[1] + 1, "Use fewer rows or actions.")
     logged = np.unique(data.actions)
     others = logged[(logged < 0) | (logged >= count) | (logged != np.rint(logged))]
     if others.size and len(logged) <= count:
@@ -167,7 +168,6 @@ def _labels(count: int, data: Transitions) -> Floats:
             f"actions={count} stands for the labels 0 to {count - 1}, but the log has the action {others[0]:g}. "
             "List the actions themselves, as in actions=[-1, 0, 1]."
         )
-    require_room_for_queries(count * len(data), data.states.shape[1] + 1, "Use fewer rows or actions.")
     return np.arange(count, dtype=np.float64)
 
 

@@ -167,3 +167,14 @@ def test_one_side_alone_does_not_extrapolate():
     side = lipopt.MinPlus().solve(build_system(problem))
     assert side.certificate.opposite is None
     assert side.bound > lipopt.solve(problem).upper
+
+
+def test_a_blend_in_high_dimension_stops_at_the_time_limit():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(600, 500)), rng.normal(size=600)
+    data = lipopt.Transitions(states, actions, states[:, 0], states.mean(axis=0) + 0 * states)
+    options = {"gamma": 0.5, "function_class": lipopt.Smooth(0.0), "reward_range": (-9, 9)}
+    problem = lipopt.Discounted(data, lambda s: np.zeros(len(s)), states[:1], **options)
+    bounds = lipopt.solve(problem, lipopt.MinPlus(time_limit=0.05))
+    assert not bounds.converged
+    assert bounds.lower <= states[0, 0] + states[:, 0].mean() <= bounds.upper
