@@ -47,7 +47,7 @@ def quadratic(dims, shape, seed, labels=False):
     actions = (
         rng.integers(2, size=(80, 1)) if labels else policy(states) + (shape != "flat") * rng.normal(0, 0.3, (80, 1))
     )
-    following, starts = 0.6 * np.roll(states, 1, axis=0), 0.9 * states[:3]
+    following, starts = 0.6 * np.roll(states, 1, axis=1) + 0.1 * actions, 0.9 * states[:3]
     log = lipopt.Transitions(states, actions, q(states, actions) - 0.9 * q(following, policy(following)), following)
     problem = lipopt.Discounted(log, policy, starts, gamma=0.9, function_class=lipopt.Lipschitz(8) & lipopt.Smooth(1))
     return problem, q(starts, policy(starts)).mean()
