@@ -1,5 +1,6 @@
-"""Data that is sent to a Dask cluster once, and sent again only if the workers that held it die."""
+"""A Dask cluster whose workers come, pause and die. Data is sent once, and again only if its workers are lost."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -7,12 +8,16 @@ from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
 from lipopt.errors import InputError, SolverError
+from lipopt.work import POLL_SECONDS
 
 _Result = TypeVar("_Result")
 
+# As many deaths as Dask itself allows one task by default, and the first try.
 _ATTEMPTS = 4
 # How long the scheduler and the client may take to learn of a death.
 _NOTICE_SECONDS = 0.5
+# How long to wait for a worker that was running a moment ago, before trying another.
+_SCATTER_SECONDS = 2
 
 
 def require_client(client: Any) -> None:
@@ -20,16 +25,35 @@ def require_client(client: Any) -> None:
         raise InputError(f"client must be a dask.distributed.Client, not {type(client).__name__}.")
 
 
-def slots(client: Any) -> int:
-    """How many tasks the cluster can run at once."""
-    return max(1, sum(client.nthreads().values()))
+def workers_with_status(client: Any, status: str) -> list[str]:
+    """The addresses of the workers that are "running", or "paused" for want of memory."""
+    workers = client.scheduler_info(n_workers=-1)["workers"]
+    return sorted(address for address, worker in workers.items() if worker["status"] == status)
+
+
+def await_workers(client: Any, expired: Callable[[], bool] = lambda: False) -> list[str]:
+    """The running workers, once there are any, or none if time runs out first. Data can be sent only to those."""
+    demand = None
+    while not (running := workers_with_status(client, "running")) and not expired():
+        if demand is None or demand.done():
+            # An adaptive cluster starts a worker only for a task.
+            demand = client.submit(int, pure=False)
+        wait_briefly(demand)
+    return running
+
+
+def wait_briefly(task: Any) -> None:
+    """Wait until `task` ends, or until it is time to look at the clock and the workers."""
+    with contextlib.suppress(TimeoutError):
+        task.exception(timeout=POLL_SECONDS)
 
 
 class Sent:
     """An object that tasks need."""
 
     def __init__(self, client: Any, value: object) -> None:
-        self._client, self.value = client, value
+        self._client = client
+        self._value = value
         self._future: Any = None
         self._lock = threading.Lock()
 
@@ -41,7 +65,9 @@ class Sent:
         """What stands for the object among a task's arguments. If it must be sent, it goes to `worker`."""
         with self._lock:
             if self.lost:
-                (self._future,) = self._client.scatter([self.value], workers=worker, hash=False)
+                (self._future,) = self._client.scatter(
+                    [self._value], workers=worker, hash=False, timeout=_SCATTER_SECONDS
+                )
             return self._future
 
 
@@ -53,7 +79,7 @@ def surviving(inputs: Sequence[Sent], job: Callable[[], _Result]) -> _Result:
     for _ in range(_ATTEMPTS):
         try:
             return job()
-        # A death in mid-transfer surfaces as a closed connection, or as the scheduler missing a worker.
+        # A death or a pause in mid-transfer surfaces as a closed connection, a timeout or a missing worker.
         except (CancelledError, OSError, KeyError) as error:
             time.sleep(_NOTICE_SECONDS)
             if not any(each.lost for each in inputs):

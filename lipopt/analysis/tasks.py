@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from lipopt.cluster import Sent, require_client, slots, surviving
+from lipopt.cluster import Sent, await_workers, require_client, surviving
 
 _Result = TypeVar("_Result")
 
@@ -14,11 +14,6 @@ class Tasks:
     """Runs functions. `submit` gives a handle, which other tasks can take as an argument."""
 
     client: Any = None
-
-    @property
-    def slots(self) -> int:
-        """How many tasks can run at once."""
-        return 1 if self.client is None else slots(self.client)
 
     def submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return function(*arguments) if self.client is None else self.client.submit(function, *arguments, pure=False)
@@ -33,4 +28,9 @@ def spread(client: Any, shared: object, job: Callable[[Tasks, Any], _Result]) ->
         return job(Tasks(), shared)
     require_client(client)
     sent = Sent(client, shared)
-    return surviving([sent], lambda: job(Tasks(client), sent.handle()))
+
+    def attempt() -> _Result:
+        await_workers(client)
+        return job(Tasks(client), sent.handle())
+
+    return surviving([sent], attempt)

@@ -1,13 +1,16 @@
-"""One solve spread over a real cluster of processes."""
+"""One solve spread over a real cluster, whose workers die, pause or have yet to start."""
 
 import os
 import pickle
 import signal
+import threading
+import time
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from distributed.core import Status
 from scipy.spatial.distance import cdist
 
 import lipopt
@@ -19,10 +22,15 @@ PROBLEM = lipopt.Discounted(
 )
 
 
+def local_cluster(workers, **options):
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options |= {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50, "scheduler_kwargs": scheduler}
+    return LocalCluster(n_workers=workers, threads_per_worker=1, **options)
+
+
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "silence_logs": 50}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as connected:
+    with local_cluster(2) as cluster, Client(cluster) as connected:
         yield connected
 
 
@@ -96,3 +104,92 @@ def test_a_killed_worker_changes_nothing(client, victims):
 def test_something_else_is_refused_as_a_client():
     with pytest.raises(lipopt.InputError, match="Client"):
         lipopt.MinPlus(client="localhost")
+
+
+def in_process(workers):
+    """Without a memory limit, nothing resumes a worker that a test has paused."""
+    return local_cluster(workers, processes=False, protocol="tcp", memory_limit=0)
+
+
+def set_status(client, status, count=None):
+    """Pause or resume the first `count` workers, as Dask does when their memory fills or empties."""
+    workers = sorted(client.nthreads())[:count]
+    client.run(lambda dask_worker: setattr(dask_worker, "status", status), workers=workers)
+    while any(client.scheduler_info()["workers"][worker]["status"] != status.name for worker in workers):
+        time.sleep(0.01)
+
+
+def solved(client=None):
+    return ends(lipopt.solve(PROBLEM, lipopt.MinPlus(client=client)))
+
+
+def curve(client=None):
+    return lipopt.sensitivity(PROBLEM, [1, 2, 3], client=client).upper.tolist()
+
+
+@pytest.mark.parametrize("answer", [solved, curve])
+def test_a_paused_worker_is_left_out(answer):
+    with in_process(2) as cluster, Client(cluster) as client:
+        set_status(client, Status.paused, 1)
+        assert answer(client) == answer()
+
+
+@dataclass
+class Pauser:
+    """Passes for a client, and pauses the first worker in the middle of the solve, so that a task is left with it."""
+
+    client: Client
+    tasks: int = 0
+
+    def submit(self, *arguments, **options):
+        self.tasks += 1
+        if self.tasks != 5:
+            return self.client.submit(*arguments, **options)
+        # The worker is busy while the task reaches it, and has paused by the time that it is free.
+        busy = self.client.submit(time.sleep, 0.5, workers=options["workers"], priority=1)
+        future = self.client.submit(*arguments, **options | {"allow_other_workers": False})
+        time.sleep(0.2)
+        set_status(self.client, Status.paused, 1)
+        busy.result()
+        return future
+
+    def __getattr__(self, name):
+        return getattr(self.client, name)
+
+
+def test_a_task_that_a_paused_worker_holds_is_run_elsewhere():
+    with in_process(2) as cluster, Client(cluster) as client:
+        pauser = Pauser(client)
+        assert ends(lipopt.solve(PROBLEM, lipopt.MinPlus(client=pauser, workers=1))) == solved()
+        assert pauser.tasks > 5
+
+
+def test_a_wholly_paused_cluster_is_awaited_until_the_time_limit():
+    with in_process(1) as cluster, Client(cluster) as client:
+        set_status(client, Status.paused)
+        hurried = lipopt.solve(PROBLEM, lipopt.MinPlus(client=client, time_limit=0.3))
+        resume = threading.Timer(0.5, set_status, [client, Status.running])
+        resume.start()
+        lower, upper, converged = solved(client)
+        resume.join()
+    assert converged
+    assert not hurried.converged
+    assert -np.inf < hurried.lower <= lower <= upper <= hurried.upper < np.inf
+
+
+@pytest.mark.parametrize("answer", [solved, curve])
+def test_an_adaptive_cluster_starts_from_no_workers(answer):
+    with in_process(0) as cluster, Client(cluster) as client:
+        cluster.adapt(minimum=0, maximum=2, interval="100ms")
+        assert answer(client) == answer()
+
+
+def test_ties_fall_alike_with_any_number_of_workers():
+    grid = np.indices((60, 60)).reshape(2, -1).T.astype(float)
+    log = lipopt.Transitions(grid, np.zeros(3600), np.ones(3600), np.minimum(grid + 0.5, 59), discrete_actions=False)
+    problem = lipopt.FiniteHorizon(log, lambda s: 0 * s[:, 0], [[3, 3]], horizon=3, function_class=lipopt.Lipschitz(1))
+    choices = []
+    for workers in (1, 3):
+        with in_process(workers) as cluster, Client(cluster) as client:
+            choices.append(lipopt.solve(problem, lipopt.MinPlus(client=client)).certificate[1].successors[0].anchors)
+    np.testing.assert_array_equal(*choices)
