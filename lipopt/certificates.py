@@ -137,12 +137,17 @@ def transitions(queries: Queries, choice: Choice) -> "csr_array":
     return csr_array((weights, matrix.indices, matrix.indptr[edges]), shape=(queries.count,) * 2)
 
 
-def steps_to(rows: Indices, queries: Queries, choice: Choice) -> Floats:
-    """The fewest steps in which `choice` can lead from each row to one of `rows`, and inf if it cannot."""
+def steps_from(rows: Indices, moves: "csr_array") -> Floats:
+    """The fewest `moves` (n, n) that lead from one of `rows` to each row, and inf if none do."""
     from scipy.sparse.csgraph import dijkstra
 
-    steps: Floats = dijkstra(transitions(queries, choice).T, indices=np.unique(rows), unweighted=True, min_only=True)
+    steps: Floats = dijkstra(moves, indices=np.unique(rows), unweighted=True, min_only=True)
     return steps
+
+
+def steps_to(rows: Indices, queries: Queries, choice: Choice) -> Floats:
+    """The fewest steps in which `choice` can lead from each row to one of `rows`, and inf if it cannot."""
+    return steps_from(rows, transitions(queries, choice).T.tocsr())
 
 
 def widen(system: BellmanSystem, links: Links, q: Floats) -> Floats:

@@ -1,44 +1,48 @@
-"""The Bellman system of some of a log's rows."""
+"""The Bellman system of some of a log's rows, and the few rows that a conflict needs."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from lipopt.arrays import Indices
 from lipopt.bellman import BellmanSystem
-from lipopt.choices import CAP
 from lipopt.policies.base import Queries
 
+# The filter solves a small problem for each row, and a longer list is of no use to a reader anyway.
+_MOST_FILTERED = 32
 
-def owned_by(queries: Queries, rows: Indices) -> Indices:
+
+def deletion_filter(rows: Indices, in_conflict: Callable[[Indices], bool]) -> Indices:
+    """`rows`, less each one without which the rest are still in conflict. The last rows are tried first.
+
+    What is left is an irreducible infeasible subset, unless `rows` are too many to try.
+    """
+    if len(rows) > _MOST_FILTERED:
+        return rows
+    for row in rows[::-1]:
+        others = rows[rows != row]
+        if len(others) and in_conflict(others):
+            rows = others
+    return rows
+
+
+def _owned_by(queries: Queries, rows: Indices) -> Indices:
     """The numbers of the queries that `rows` own."""
     first, stop = (np.searchsorted(queries.owners, rows, side) for side in ("left", "right"))
     lengths = stop - first
     return np.repeat(stop - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
 
 
-class Part:
-    """Ascending `rows` of `whole`, with their points, which serve every system that shares those of `whole`.
+def subsystem(whole: BellmanSystem, rows: Indices) -> BellmanSystem:
+    """The system of the ascending `rows` alone, with the same initial states."""
 
-    Attributes
-    ----------
-    place : (n + 1,)
-        Each row's place in the part, or one past its end. The last entry keeps the cap as it is.
-    """
+    @cache
+    def restricted(queries: Queries) -> Queries:
+        kept = _owned_by(queries, rows)
+        owners = np.searchsorted(rows, queries.owners[kept])
+        return Queries(queries.points[kept], owners, queries.weights[kept], len(rows))
 
-    def __init__(self, whole: BellmanSystem, rows: Indices) -> None:
-        self.rows, self.place = rows, np.full(len(whole.anchors) + 1, len(rows))
-        self.place[rows], self.place[CAP] = np.arange(len(rows)), CAP
-        self._anchors = whole.anchors[rows]
-        self._queries = {each: self._own(each) for each in {layer.successors for layer in whole.layers}}
-
-    def _own(self, queries: Queries) -> Queries:
-        kept = owned_by(queries, self.rows)
-        return Queries(queries.points[kept], self.place[queries.owners[kept]], queries.weights[kept], len(self.rows))
-
-    def of(self, system: BellmanSystem) -> BellmanSystem:
-        layers = tuple(
-            replace(layer, successors=self._queries[layer.successors], slack=layer.slack[self.rows])
-            for layer in system.layers
-        )
-        return replace(system, anchors=self._anchors, rewards=system.rewards[self.rows], layers=layers)
+    layers = (replace(each, successors=restricted(each.successors), slack=each.slack[rows]) for each in whole.layers)
+    return replace(whole, anchors=whole.anchors[rows], rewards=whole.rewards[rows], layers=tuple(layers))

@@ -9,7 +9,7 @@ A bound that falls below the least that Q can be there, or a cycle that would lo
 every k up to the one at which that conflict ends, and the iteration goes on from there. Once no arc is better, the
 bounds are themselves a function that fits. So the last k is proved from both sides.
 
-Every amount has three terms: a constant, a multiple of k, and a multiple of a slack that all rows might gain.
+Every amount has three terms: a constant, a multiple of k, and the weight of the rows in it, which sizes its rounding.
 """
 
 import math
@@ -25,68 +25,75 @@ from lipopt.choices import CAP
 from lipopt.conditions import Condition
 from lipopt.costs import Cost
 from lipopt.limits import require_memory
-from lipopt.parts import Part
+from lipopt.parts import deletion_filter, subsystem
 from lipopt.points import Points
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.work import Runtime
 
+# A function is sought this far above the floor, relatively, which is well inside the promised 1e-6.
 _TOLERANCE = 1e-8
+# Stands for a scale of 0, by which Q could not be divided.
 _LEAST_SCALE = 1e-30
+# It takes tens of rounds. After this many the program takes over.
 _MOST_ROUNDS = 2000
+# A node's arc twice, its bound, height and marks, and the copies that a walk makes.
 _BYTES_PER_NODE = 220
 # Quick searches go on while they improve more arcs than this.
 _WORTH_HURRYING = 3000
+# From about the size at which the search is compiled, a horizon starts from the floor of a sample. The stride is
+# prime, so that it does not fall in step with episodes of a round length.
 _WORTH_SAMPLING = 2000
 _SAMPLE_STRIDE = 7
-_MOST_TRIMMED = 32
+# The relative rounding of one row's terms, and of a whole walk's.
+_ROW_ROUNDING = 16 * EPSILON
+_WALK_ROUNDING = 256 * EPSILON
 
 
 def can_fit(system: BellmanSystem) -> bool:
     """Whether the equality program of `system` has the form above."""
-    (condition, *others), single = system.layers[0].conditions, all(each.successors.single for each in system.layers)
+    condition, *others = system.layers[0].conditions
+    single = all(layer.successors.single for layer in system.layers)
     return single and not others and isinstance(condition.rule, Cost) and condition.rule.obeys_triangle
 
 
 def least_fitting_scale(
     system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime
-) -> tuple[float, float, bool] | None:
-    """What `least_scale` returns, or None where only the program can tell, as when some bounds are infinite."""
+) -> tuple[float, bool] | None:
+    """The floor, and whether a function was found to fit there, for a slack of `fixed` + k · `growth` (layers, n).
+
+    It is None where only the program can tell, as when some bounds are infinite.
+    """
     if not can_fit(system):
         return None
     fit = _fitted(system, fixed, growth, runtime)
     if fit.floor == math.inf:
         from lipopt.solvers.least_scale import no_constant_fits
 
-        raise no_constant_fits(_needed(fit.graph.rows_among(fit.conflict), system, fixed, growth, runtime))
-    return (fit.floor, fit.leverage, fit.fits) if fit.fits or runtime.expired() else None
+        def in_conflict(rows: Indices) -> bool:
+            return _floor_of(rows, system, fixed, growth, runtime) == math.inf
+
+        raise no_constant_fits(deletion_filter(fit.graph.rows_among(fit.conflict), in_conflict))
+    return (fit.floor, fit.fits) if fit.fits or runtime.expired() else None
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
 def _fitted(system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> "_Fit":
-    fit = _Fit(_Graph(system, fixed, growth), runtime, *_head_start(system, fixed, growth, runtime))
+    graph = _Graph(system, fixed, growth)
+    fit = _Fit(graph, runtime, _head_start(system, fixed, growth, runtime))
     fit.run()
     return fit
 
 
-def _fitted_on(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> "_Fit":
-    return _fitted(Part(system, rows).of(system), fixed[:, rows], growth[:, rows], runtime)
+def _floor_of(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> float:
+    return _fitted(subsystem(system, rows), fixed[:, rows], growth[:, rows], runtime).floor
 
 
-def _needed(rows: Indices, system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> Indices:
-    """`rows`, which no constant fits, less each one without which that is still so."""
-    for row in rows if len(rows) <= _MOST_TRIMMED else ():
-        others = rows[rows != row]
-        if len(others) and _fitted_on(others, system, fixed, growth, runtime).floor == math.inf:
-            rows = others
-    return rows
-
-
-def _head_start(system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> tuple[float, float]:
-    """A sample's floor and leverage. A horizon has no quick searches, and exact ones are slow far below the floor."""
+def _head_start(system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> float:
+    """A sample's floor. A horizon has no quick searches, and exact ones are slow far below the floor."""
     if system.discounted or len(system.anchors) < _WORTH_SAMPLING:
-        return 0.0, 0.0
-    sample = _fitted_on(np.arange(0, len(system.anchors), _SAMPLE_STRIDE), system, fixed, growth, runtime)
-    return (sample.floor, sample.leverage) if sample.floor < math.inf else (0.0, 0.0)
+        return 0.0
+    floor = _floor_of(np.arange(0, len(system.anchors), _SAMPLE_STRIDE), system, fixed, growth, runtime)
+    return floor if floor < math.inf else 0.0
 
 
 class _Nodes(NamedTuple):
@@ -100,18 +107,21 @@ class _Graph:
     """A node for each point in each layer, and the arcs and limits that the Bellman rows give."""
 
     def __init__(self, system: BellmanSystem, fixed: Floats, growth: Floats) -> None:
-        self.system, self._fixed, self._growth = system, fixed, growth
+        self.system = system
+        self._fixed = fixed
+        self._growth = growth
         # This much slack covers the rounding of any walk, so that rounding refutes nothing.
-        self._rounding = 16 * EPSILON * system.tolerance_scale(0.0) * system.effective_horizon
+        self._rounding = _ROW_ROUNDING * system.tolerance_scale(0.0) * system.effective_horizon
         onward = [(layer.successors,) for layer in system.layers]
         arriving = [(*onward[0], system.starts)] if system.discounted else [(system.starts,), *onward[:-1]]
         edges = np.cumsum([0, *(len(system.anchors) + sum(map(len, sets)) for sets in arriving)])
-        self.size, anchors = int(edges[-1]) + 1, system.anchors
+        self.size = int(edges[-1]) + 1
         require_memory(
             _BYTES_PER_NODE * self.size,
             f"Fitting Q at {self.size - 1:,} points",
             "Use fewer rows: the floor of any subset of them is still a floor.",
         )
+        anchors = system.anchors
         points = {
             sets: Points(np.vstack([anchors.joined, *(each.points.joined for each in sets)]), anchors.state_dims)
             for sets in set(arriving)
@@ -128,20 +138,28 @@ class _Graph:
 
     def bellman_arcs(self, time: int) -> Arcs:
         """Each anchor's arc to its query, each query's back to its anchor, and each start's to the cap."""
-        system, arcs, count = self.system, self.caps(time), len(self.system.anchors)
+        system = self.system
+        count = len(system.anchors)
+        arcs = self.caps(time)
+
         owners = system.layers[time].successors.owners
-        arcs.terms[:count], arcs.gains[owners] = self._rewards(time, 1), system.gamma
-        arcs.parents[owners] = self.layers[system.following(time)].span.start + count + np.arange(len(owners))
+        first_query = self.layers[system.following(time)].span.start + count
+        arcs.terms[:count] = self._rewards(time, 1)
+        arcs.gains[owners] = system.gamma
+        arcs.parents[owners] = first_query + np.arange(len(owners))
+
         before = 0 if system.discounted else time - 1
         if before >= 0 and len(owners := system.layers[before].successors.owners):
-            gains = np.full(len(owners), 1 / system.gamma)
             terms = self._rewards(before, -1).take(owners, axis=0) / system.gamma
+            gains = np.full(len(owners), 1 / system.gamma)
             arcs.put(slice(count, count + len(owners)), Arcs(terms, gains, self.layers[before].span.start + owners))
         return arcs
 
     def room(self, time: int, bounds: Floats) -> list[tuple[Indices, Floats]]:
         """Nodes at which Q has a lower limit, and how far `bounds` (N, 3) are above it."""
-        layer, span, limited = self.system.layers[time], self.layers[time].span, []
+        layer = self.system.layers[time]
+        span = self.layers[time].span
+        limited = []
         if len(layer.successors) < len(self.system.anchors):
             ends = np.delete(np.arange(len(self.system.anchors)), layer.successors.owners)
             limited.append((span.start + ends, bounds[span][ends] + self._rewards(time, -1)[ends]))
@@ -160,27 +178,35 @@ class _Fit:
 
     Attributes
     ----------
-    floor, leverage
-        The largest scale refuted so far, and how fast it falls as every row gains slack.
+    floor
+        The largest scale refuted so far.
     conflict
         The nodes that refute every scale, if `floor` is infinite.
     fits
         Whether a function has been found that fits just above `floor`.
     """
 
-    def __init__(self, graph: _Graph, runtime: Runtime, floor: float, leverage: float) -> None:
-        self.graph, self.floor, self.leverage, self.fits = graph, floor, leverage, False
+    def __init__(self, graph: _Graph, runtime: Runtime, floor: float) -> None:
+        self.graph = graph
+        self.floor = floor
+        self.fits = False
         self.conflict: list[int] = []
-        self._system, self._runtime, self._unit = graph.system, runtime, graph.system.tolerance_scale(0.0)
+        self._system = graph.system
+        self._runtime = runtime
+        self._unit = graph.system.tolerance_scale(0.0)
+        # Anchors and queries alike are searched from and for, which makes four times a solve's pairs.
+        pairs = 4 * expected_pairs(graph.system)
         self._envelopes = {
-            points: Envelope(points, runtime, 4 * expected_pairs(graph.system), repeated=graph.system.discounted)
+            points: Envelope(points, runtime, pairs, repeated=graph.system.discounted)
             for points in {layer.points for layer in graph.layers}
         }
-        self._arcs, self._bounds = Arcs.to_root(np.zeros((graph.size, 3))), np.zeros((graph.size, 3))
+        self._arcs = Arcs.to_root(np.zeros((graph.size, 3)))
         for time, layer in enumerate(graph.layers):
             self._arcs.put(layer.span, graph.caps(time))
+        self._bounds = np.zeros((graph.size, 3))
         # The bounds at the present scale, and the least fall in each that is not rounding.
-        self._heights, self._noise = np.append(np.full(graph.size - 1, np.inf), 0.0), np.zeros(graph.size)
+        self._heights = np.append(np.full(graph.size - 1, np.inf), 0.0)
+        self._noise = np.zeros(graph.size)
         # By the triangle inequality, a node whose own arc is a pair need be no other's parent.
         self._leading = np.ones(graph.size, bool)
         self._searched_at = np.full(graph.size, np.inf)
@@ -194,7 +220,8 @@ class _Fit:
 
     def run(self) -> None:
         """Iterate until a function fits, none can, time runs out or a bound is infinite."""
-        system, times = self._system, list(self._system.backwards())
+        system = self._system
+        times = list(system.backwards())
         if system.discounted and not self._start_at_nearest_anchors():
             return
         exact = not system.discounted
@@ -228,7 +255,8 @@ class _Fit:
         better = np.flatnonzero(heights < self._heights.take(nodes) - self._noise.take(nodes))
         nodes = nodes.take(better)
         self._arcs.put(nodes, arcs.take(better))
-        self._heights[nodes], self._leading[nodes] = heights.take(better), leading
+        self._heights[nodes] = heights.take(better)
+        self._leading[nodes] = leading
         return len(nodes)
 
     def _improve_by_rows(self, time: int) -> int:
@@ -240,8 +268,11 @@ class _Fit:
         return improved
 
     def _improve_by_pairs(self, time: int, exact: bool) -> int:
-        (span, points), layer = self.graph.layers[time], self._system.layers[time]
-        heights, noise, offered = self._heights[span], self._noise[span], self._leading[span]
+        span, points = self.graph.layers[time]
+        layer = self._system.layers[time]
+        heights = self._heights[span]
+        noise = self._noise[span]
+        offered = self._leading[span]
         # A repeated search keeps its own record of which anchors have fallen.
         if not self._system.discounted:
             offered = offered & (heights < self._searched_at[span] - noise)
@@ -252,23 +283,21 @@ class _Fit:
         assert isinstance(condition.rule, Cost)
         offsets = np.broadcast_to(condition.offset(points), len(points))
         # Dividing Q by the scale keeps the cost the same from one search to the next.
-        q, ceiling = (
-            np.where(offered, heights - offsets, np.inf) / self._scale,
-            (heights - offsets - noise) / self._scale,
-        )
+        q = np.where(offered, heights - offsets, np.inf) / self._scale
+        ceiling = (heights - offsets - noise) / self._scale
         plain = replace(layer, conditions=(Condition(condition.rule),))
-        chosen = self._envelopes[points](plain, points, q, ceiling=ceiling, exact=exact)[1].anchors
-        found = np.flatnonzero(chosen != CAP)
-        chosen, terms = chosen.take(found), np.zeros((len(found), 3))
-        terms[:, 0], terms[:, 1] = (
-            offsets[found] - offsets[chosen],
-            condition.rule.paired(points[found], points[chosen]),
-        )
+        _, choice = self._envelopes[points](plain, points, q, ceiling=ceiling, exact=exact)
+        found = np.flatnonzero(choice.anchors != CAP)
+        chosen = choice.anchors.take(found)
+        terms = np.zeros((len(found), 3))
+        terms[:, 0] = offsets[found] - offsets[chosen]
+        terms[:, 1] = condition.rule.paired(points[found], points[chosen])
         return self._adopt(span.start + found, Arcs(terms, np.ones(len(found)), span.start + chosen), leading=False)
 
     def _evaluate(self, firsts: Indices, limits: Floats) -> bool:
         """Find every bound from those on the cycles, raise the floor past their conflicts, and say if all is finite."""
-        arcs, kept = self._arcs, self._arcs.take(firsts)
+        arcs = self._arcs
+        kept = arcs.take(firsts)
         arcs.put(firsts, Arcs.to_root(limits))
         self._bounds = walked(arcs).terms
         arcs.put(firsts, kept)
@@ -277,7 +306,7 @@ class _Fit:
                 self._require(nodes, room, arcs)
         self._heights = self._amounts(self._bounds)
         constant, growing, rows = self._bounds.T
-        self._noise = 256 * EPSILON * (np.abs(constant) + self._scale * growing + self._unit * rows)
+        self._noise = _WALK_ROUNDING * (np.abs(constant) + self._scale * growing + self._unit * rows)
         return bool(np.isfinite(self._heights).all())
 
     def _contracting_cycles(self, before: Arcs) -> tuple[Indices, Floats]:
@@ -290,18 +319,22 @@ class _Fit:
                 own = nodes == firsts
                 return firsts[own], turns.terms[own] / -excess[own, None]
             # Q ≤ turn + gain · Q at the first node, where Q is also at most its last bound.
-            nodes, firsts = nodes[falling], firsts[falling]
+            nodes = nodes[falling]
+            firsts = firsts[falling]
             room = turns.terms[falling] + excess[falling, None] * self._bounds[firsts]
-            self._require(firsts, room, self._arcs, *[before] * self._system.discounted)
+            proofs = (self._arcs, before) if self._system.discounted else (self._arcs,)
+            self._require(firsts, room, *proofs)
             self._arcs.put(nodes, before.take(nodes))
-            self._leading[nodes], self._searched_at[:] = True, np.inf
+            self._leading[nodes] = True
+            self._searched_at[:] = np.inf
 
     def _require(self, nodes: Indices, room: Floats, *proofs: Arcs) -> None:
         """Raise the floor until no `room` (m, 3) is negative. The walks from `nodes` (m,) in `proofs` gave it."""
         if not (short := np.flatnonzero(self._amounts(room) < 0)).size:
             return
-        worst = short[(-room[short, 0] / room[short, 1]).argmax()]
-        constant, growing, rows = room[worst]
-        self.floor, self.leverage, self._searched_at[:] = float(-constant / growing), float(rows / growing), np.inf
+        needed_scales = -room[short, 0] / room[short, 1]
+        worst = short[needed_scales.argmax()]
+        self.floor = float(needed_scales.max())
+        self._searched_at[:] = np.inf
         if self.floor == math.inf:
             self.conflict = [node for arcs in proofs for node in walk_from(int(nodes[worst]), arcs.parents)]

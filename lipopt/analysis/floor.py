@@ -188,7 +188,7 @@ def _search(scales: _Scales, deadline: float) -> Floor:
     with Work(time_limit=deadline - time.monotonic()) as work:
         for _ in range(_MOST_ROUNDS):
             fixed, growth = scales.tangent(scale)
-            factor, _, solved = _least_scale(scales.at(scale), fixed, growth, work, deadline)
+            factor, solved = _least_scale(scales.at(scale), fixed, growth, work, deadline)
             positive = max(factor, _TOLERANCE)
             straight = np.allclose(scales.slack(scale * positive), fixed + positive * growth, rtol=_TOLERANCE, atol=0)
             settled = abs(factor - 1) <= _TOLERANCE or (straight and not (scales.saturates and factor))
@@ -207,7 +207,7 @@ def _search(scales: _Scales, deadline: float) -> Floor:
 
 def _least_scale(
     system: BellmanSystem, fixed: Floats, growth: Floats, work: Work, deadline: float
-) -> tuple[float, float, bool]:
+) -> tuple[float, bool]:
     """The program's answer, by policy iteration wherever that applies."""
     if found := least_fitting_scale(system, fixed, growth, work):
         return found
@@ -215,4 +215,5 @@ def _least_scale(
     from lipopt.solvers.generation import Clock
     from lipopt.solvers.least_scale import least_scale
 
-    return least_scale(system, fixed, growth, Clock(work, deadline))
+    floor, _, solved = least_scale(system, fixed, growth, Clock(work, deadline))
+    return floor, solved

@@ -7,7 +7,7 @@ import numpy as np
 
 from lipopt.arrays import Flags, Floats, Indices
 from lipopt.bellman import BellmanSystem
-from lipopt.certificates import Certificate
+from lipopt.certificates import Certificate, steps_from, transitions
 from lipopt.choices import Choice
 from lipopt.policies.base import Queries
 from lipopt.solvers.evaluation import solve_linear
@@ -15,6 +15,7 @@ from lipopt.solvers.evaluation import solve_linear
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+# Flows are shown to users as derivatives, so they are solved nearly to rounding.
 _ACCURACY = 1e-12
 
 
@@ -62,7 +63,8 @@ def trace(system: BellmanSystem, certificate: Certificate) -> Flow:
     """Follow `certificate` from the initial states."""
     possible = np.flatnonzero(system.mu > 0)
     starts = Visits(certificate, None, 0, system.starts, possible, system.mu[possible])
-    choice, count = starts.choice_of(certificate), len(system.anchors)
+    choice = starts.choice_of(certificate)
+    count = len(system.anchors)
     own = _follow(system, certificate, choice.matrix(count), starts.weights)
     if certificate.opposite is None:
         return Flow(own.rows, own.reached, (starts, *own.visits))
@@ -74,13 +76,17 @@ def trace(system: BellmanSystem, certificate: Certificate) -> Flow:
 def _follow(system: BellmanSystem, certificate: Certificate, arriving: "csr_array", weights: Floats) -> Flow:
     """The flow of `weights` (k,) that enter the first layer's rows through `arriving` (k, n)."""
     count = len(system.anchors)
-    total, reached, visits = np.zeros(count), np.zeros(count, bool), []
+    total = np.zeros(count)
+    reached = np.zeros(count, bool)
+    visits = []
     for time, layer in enumerate(system.layers):
-        flow, active = arriving.T @ weights, np.zeros(count, bool)
+        queries = layer.successors
+        choice = certificate.successors[time]
+        flow = arriving.T @ weights
+        active = np.zeros(count, bool)
         active[arriving.indices] = True
-        queries, choice = layer.successors, certificate.successors[time]
         if system.discounted and len(queries):
-            flow, active = _circulate(system.transition_matrix(0) @ choice.matrix(count), system.gamma, flow, active)
+            flow, active = _circulate(transitions(queries, choice), system.gamma, flow, active)
         total += flow
         reached |= active
         onward = np.flatnonzero(active[queries.owners])
@@ -92,18 +98,12 @@ def _follow(system: BellmanSystem, certificate: Certificate, arriving: "csr_arra
     return Flow(total, reached, tuple(visits))
 
 
-def reachable(moves: "csr_array", entered: Flags) -> Flags:
-    """The rows (n,) to which `moves` (n, n) lead, in any number of steps, from those `entered`."""
-    from scipy.sparse.csgraph import dijkstra
-
-    reached: Flags = np.isfinite(dijkstra(moves, indices=np.flatnonzero(entered), unweighted=True, min_only=True))
-    return reached
-
-
 def _circulate(moves: "csr_array", gamma: float, inflow: Floats, entered: Flags) -> tuple[Floats, Flags]:
     """Solve flow = inflow + γ movesᵀ flow, on the few rows that can be reached from those `entered`."""
-    reached = reachable(moves, entered)
-    flow, rows = np.zeros(len(inflow)), np.flatnonzero(reached)
+    reached = steps_from(np.flatnonzero(entered), moves) < np.inf
+    rows = np.flatnonzero(reached)
+    flow = np.zeros(len(inflow))
     if rows.size:
-        flow[rows] = np.maximum(solve_linear(inflow[rows], (gamma * moves[rows][:, rows].T).tocsr(), _ACCURACY), 0.0)
+        inner = (gamma * moves[rows][:, rows].T).tocsr()
+        flow[rows] = np.maximum(solve_linear(inflow[rows], inner, _ACCURACY), 0.0)
     return flow, reached

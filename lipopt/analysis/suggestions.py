@@ -14,8 +14,11 @@ from lipopt.choices import link
 from lipopt.metrics import Metric
 from lipopt.points import Points
 from lipopt.policies.base import Queries
+from lipopt.proximity import near_groups
 
+# Every pair within a group of this many candidates is measured, in about a tenth of a second.
 _LEAST_CANDIDATES = 2000
+# Near candidates do one job, so each suggestion needs several to choose from.
 _CANDIDATES_PER_SUGGESTION = 4
 
 
@@ -58,7 +61,8 @@ def suggest(bounds: Bounds, flows: tuple[Flow, Flow], count: int) -> Suggestions
     joined, costs = _query_costs(bounds, flows)
     order = np.argsort(-costs, kind="stable")[: max(_LEAST_CANDIDATES, _CANDIDATES_PER_SUGGESTION * count)]
     order = order[costs[order] > 0]
-    candidates, metric = Points(joined[order], bounds.system.anchors.state_dims), bounds.problem.metric
+    candidates = Points(joined[order], bounds.system.anchors.state_dims)
+    metric = bounds.problem.metric
     distances = nearest_anchors(bounds.system, metric, candidates)[0]
     picks, gains = _cover(metric, candidates, costs[order], distances, count)
     chosen = candidates[np.array(picks, np.intp)]
@@ -77,17 +81,19 @@ def _query_costs(bounds: Bounds, flows: tuple[Flow, Flow]) -> tuple[Floats, Floa
     costs: dict[Queries, Floats] = {}
     for flow in flows:
         for visits in flow.visits:
-            points, width = visits.queries.points[visits.indices], np.zeros(len(visits.indices))
+            points = visits.queries.points[visits.indices]
+            width = np.zeros(len(points))
             own = visits.choice_of(visits.certificate)
             for side, proof, other in sides:
-                q, opposite, choice = proof.q[visits.time], other.q[visits.time], visits.choice_of(proof)
+                q = proof.q[visits.time]
+                opposite = other.q[visits.time]
+                choice = visits.choice_of(proof)
                 here = link(side.layers[visits.time], system.anchors, points, choice).values(q, opposite)
                 # An unbounded side says nothing about where the width arises.
                 with np.errstate(invalid="ignore"):
                     width += np.nan_to_num(here - own.average(q, opposite), nan=0.0, posinf=0.0, neginf=0.0)
-            costs.setdefault(visits.queries, np.zeros(len(visits.queries)))[visits.indices] += (
-                visits.weights * width / 2
-            )
+            totals = costs.setdefault(visits.queries, np.zeros(len(visits.queries)))
+            totals[visits.indices] += visits.weights * width / 2
     places = [queries.points.joined[each != 0] for queries, each in costs.items()]
     return np.concatenate(places), np.concatenate([each[each != 0] for each in costs.values()])
 
@@ -96,13 +102,19 @@ def _cover(
     metric: Metric, candidates: Points, costs: Floats, distances: Floats, count: int
 ) -> tuple[list[int], list[float]]:
     """Greedy picks and their gains, supposing that a query's cost falls with its distance from the data."""
-    costs, distances = costs.copy(), distances.copy()
-
-    around = {index: group for group in _groups(candidates) for index in group[0].tolist()}
+    costs = costs.copy()
+    distances = distances.copy()
+    # A pick relieves only its own group, so that many picks take linear time.
+    groups = near_groups(candidates.joined, _LEAST_CANDIDATES) if len(candidates) else []
+    around: dict[int, tuple[Indices, Points]] = {}
+    for group in groups:
+        around |= dict.fromkeys(group.tolist(), (group, candidates[group]))
 
     def relief(index: int) -> tuple[Floats, Floats]:
+        """What logging at a candidate saves each member of its group, and their distances from it."""
         members, points = around[index]
-        reach, before = metric.distances(candidates[index : index + 1], points)[0], distances[members]
+        reach = metric.distances(candidates[index : index + 1], points)[0]
+        before = distances[members]
         kept = np.divide(reach, before, out=np.ones(len(reach)), where=reach < before)
         return costs[members] * (1 - kept), reach
 
@@ -124,13 +136,3 @@ def _cover(
             costs[members] -= saved
             distances[members] = np.minimum(distances[members], reach)
     return picks, gains
-
-
-def _groups(candidates: Points) -> list[tuple[Indices, Points]]:
-    """Near candidates, by halving. A pick relieves only its own group, so that many picks take linear time."""
-    groups = [np.arange(len(candidates))]
-    while len(groups[0]) > _LEAST_CANDIDATES:
-        places = (candidates.joined[group] for group in groups)
-        orders = (np.argsort(each[:, np.ptp(each, axis=0).argmax()], kind="stable") for each in places)
-        groups = [half for group, order in zip(groups, orders, strict=True) for half in np.array_split(group[order], 2)]
-    return [(group, candidates[group]) for group in groups]

@@ -42,7 +42,8 @@ def _pointed_to(parents: Indices) -> tuple[Indices, Indices]:
     """The nodes that are parents, in order, and each one's place among them."""
     used = np.zeros(len(parents), bool)
     used[parents] = True
-    nodes, place = np.flatnonzero(used), np.empty(len(parents), np.intp)
+    nodes = np.flatnonzero(used)
+    place = np.empty(len(parents), np.intp)
     place[nodes] = np.arange(len(nodes))
     return nodes, place
 
@@ -63,7 +64,10 @@ def walked(arcs: Arcs) -> Arcs:
 def _on_cycles(parents: Indices) -> Indices:
     """The nodes on a cycle, in order. The root is the last."""
     nodes, place = _pointed_to(parents)
-    return nodes if len(nodes) == len(parents) else nodes[_on_cycles(place.take(parents.take(parents.take(nodes))))]
+    if len(nodes) == len(parents):
+        return nodes
+    grandparents = parents.take(parents.take(nodes))
+    return nodes[_on_cycles(place.take(grandparents))]
 
 
 def cycles(arcs: Arcs) -> tuple[Indices, Indices, Arcs]:
@@ -72,12 +76,16 @@ def cycles(arcs: Arcs) -> tuple[Indices, Indices, Arcs]:
     A cycle starts at a node that is reached with a gain other than 1, if it has one.
     """
     nodes = _on_cycles(arcs.parents)
-    own, count = arcs.take(nodes), len(nodes)
-    ahead = parents = np.searchsorted(nodes, own.parents % len(arcs.parents))
+    count = len(nodes)
+    own = arcs.take(nodes)
+    parents = np.searchsorted(nodes, own.parents % len(arcs.parents))
     rank = np.arange(count)
     rank[parents[own.gains != 1]] -= count
+    # Each pass doubles the stretch of its cycle over which a node knows the least rank.
+    ahead = parents
     while ((lower := np.minimum(rank, rank[ahead])) < rank).any():
-        rank, ahead = lower, ahead[ahead]
+        rank = lower
+        ahead = ahead[ahead]
     first = rank % count
     turns = walked(own._replace(parents=np.where(parents == first, ROOT, parents)))
     return nodes[:-1], nodes[first[:-1]], turns.take(first[:-1])
@@ -87,5 +95,6 @@ def walk_from(node: int, parents: Indices) -> list[int]:
     """The nodes that one walk passes, until it ends or repeats itself."""
     passed: dict[int, None] = {}
     while node != ROOT and node not in passed:
-        passed[node], node = None, int(parents[node])
+        passed[node] = None
+        node = int(parents[node])
     return list(passed)

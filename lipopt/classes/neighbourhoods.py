@@ -1,7 +1,7 @@
 """The rows of a log that lie nearest to any point, in any metric."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,9 @@ from lipopt.arrays import Floats, Indices
 from lipopt.costs import RADIUS_ROUNDING
 from lipopt.metrics import Metric, Norm
 from lipopt.points import Points
+from lipopt.proximity import nearest
 from lipopt.work import available_cores
 
-# Stands for an infinite weight, and its square does not overflow.
-_LABEL_SCALE = 1e100
 _BLOCK_NUMBERS = 2**21
 # Covers the rounding of the tree's distances, which only choose the candidates.
 _TREE_ROUNDING = 1e-6
@@ -47,8 +46,8 @@ def balls(metric: Metric, anchors: Points, queries: Points, count: int) -> Itera
         for first in range(0, len(pending), block):
             rows = pending[first : first + block]
             near, distances, beyond = _candidates(metric, anchors, queries[rows], width)
-            nearest = np.partition(distances, min(count, size) - 1, axis=1)[:, :count]
-            radii = np.where(nearest < np.inf, nearest, 0.0).max(axis=1)
+            least = np.partition(distances, min(count, size) - 1, axis=1)[:, :count]
+            radii = np.where(least < np.inf, least, 0.0).max(axis=1)
             reach = radii * (1 + RADIUS_ROUNDING)
             distances[distances > reach[:, None]] = np.inf
             # A tie at the radius, or a sum of two norms, can leave part of the ball out of the candidates.
@@ -65,17 +64,6 @@ def _candidates(metric: Metric, anchors: Points, queries: Points, width: int) ->
         everyone = np.broadcast_to(np.arange(width), (count, width))
         return everyone, np.array(metric.distances(queries, anchors)), np.full(count, np.inf)
 
-    def scaled(points: Points) -> Floats:
-        origin = metric.coordinates(anchors)[0]
-        coordinates: Floats = (metric.coordinates(points) - origin) * np.minimum(metric.scales(anchors), _LABEL_SCALE)
-        return coordinates
-
-    def build() -> Any:
-        from scipy.spatial import KDTree
-
-        return KDTree(scaled(anchors), balanced_tree=False)
-
-    tree = anchors.remember(("neighbourhoods", metric), build)
-    floors, near = tree.query(scaled(queries), range(1, width + 1), workers=available_cores())
+    near, floors = nearest(metric, queries, anchors, width, available_cores())
     distances = metric.paired_distances(queries[np.repeat(np.arange(count), width)], anchors[near.ravel()])
     return near, distances.reshape(count, width), floors[:, -1]

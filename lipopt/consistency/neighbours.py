@@ -10,6 +10,7 @@ from lipopt.errors import AssumptionError
 from lipopt.metrics import PerAction
 from lipopt.points import Points
 from lipopt.problems import Problem
+from lipopt.proximity import near_order
 
 _ALL_PAIRS_ROWS = 300
 _LEAF = 8
@@ -36,9 +37,7 @@ def _neighbours(anchors: Points) -> tuple[Indices, Indices]:
     if len(anchors) <= _ALL_PAIRS_ROWS:
         first, second = np.triu_indices(len(anchors), 1)
         return first, second
-    from scipy.spatial import cKDTree
-
-    order = cKDTree(anchors.joined, _LEAF, compact_nodes=False, balanced_tree=False).indices
+    order = near_order(anchors.joined, _LEAF)
     gaps = range(1, max(4, min(len(order), _ALL_PAIRS_ROWS**2 // len(order))))
     return np.concatenate([order[:-gap] for gap in gaps]), np.concatenate([order[gap:] for gap in gaps])
 

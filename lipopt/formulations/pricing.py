@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy.spatial import cKDTree
 
 from lipopt.arrays import Floats, Indices
 from lipopt.costs import Cost, MetricCost
-from lipopt.metrics import Euclidean, Metric, Norm
+from lipopt.metrics import Metric, Norm
 from lipopt.points import Points
+from lipopt.proximity import Embedding, near_groups, nearest
 
 Expired = Callable[[], bool]
 
@@ -26,25 +25,9 @@ def chunks(rows: int, width: int) -> Iterator[slice]:
     return (slice(first, first + step) for first in range(0, rows, step))
 
 
-def embed(metric: Metric | None, *sets: Points) -> list[Floats]:
-    """Coordinates for each set in which points that are near in `metric` are near, and labels are far apart."""
-    norm = metric if isinstance(metric, Norm) else Euclidean()
-    scales = norm.scales(sets[0])
-    labels = scales == np.inf
-    joined = np.concatenate([norm.coordinates(points) for points in sets])
-    placed = (joined - joined[0])[:, ~labels] * scales[~labels]
-    placed /= np.abs(placed).max() or 1.0
-    if labels.any():
-        label = np.unique(joined[:, labels], axis=0, return_inverse=True)[1].ravel()
-        placed = np.column_stack([placed, 4.0 * len(scales) * label])
-    return np.split(placed, np.cumsum([len(points) for points in sets[:-1]]))
-
-
 def neighbours(metric: Metric | None, queries: Points, anchors: Points, count: int) -> Indices:
     """The nearest anchors of each query, nearest first, (m, min(count, n))."""
-    x, z = embed(metric, anchors, queries)
-    nearest: Indices = np.asarray(cKDTree(x).query(z, list(range(1, min(count, len(x)) + 1)))[1], dtype=np.intp)
-    return nearest
+    return nearest(metric, queries, anchors, min(count, len(anchors)))[0]
 
 
 class LowestSum:
@@ -100,18 +83,13 @@ class LowestSum:
     @cached_property
     def _groups(self) -> list[tuple[Indices, Points, int, Floats]]:
         """Groups of near queries: their numbers, their points, a pivot, and the pivot's cost to each."""
-        (placed,) = embed(self._metric, self._queries)
-        nodes: list[Any] = [cKDTree(placed, leafsize=_GROUP).tree]
+        placed = Embedding(self._metric, self._queries)(self._queries)
         groups = []
-        while nodes:
-            if (node := nodes.pop()).lesser is not None:
-                nodes += [node.lesser, node.greater]
-                continue
-            # A leaf of duplicates can be of any size.
-            for rows in np.array_split(node.indices, -(-len(node.indices) // _GROUP)):
-                pivot = rows[((placed[rows] - placed[rows].mean(axis=0)) ** 2).sum(axis=1).argmin()]
-                points = self._queries[rows]
-                groups.append((rows, points, pivot, self._cost.matrix(self._queries[pivot : pivot + 1], points)[0]))
+        for rows in near_groups(placed, _GROUP):
+            offsets = placed[rows] - placed[rows[0]]
+            pivot = rows[((offsets - offsets.mean(axis=0)) ** 2).sum(axis=1).argmin()]
+            points = self._queries[rows]
+            groups.append((rows, points, pivot, self._cost.matrix(self._queries[pivot : pivot + 1], points)[0]))
         return groups
 
     def _prune(self, q: Floats, values: Floats, chosen: Indices, expired: Expired) -> None:

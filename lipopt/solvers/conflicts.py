@@ -8,14 +8,12 @@ from lipopt.arrays import Floats, Indices
 from lipopt.bellman import BellmanSystem
 from lipopt.errors import AssumptionError, SolverError
 from lipopt.formulations.points import point_values
-from lipopt.parts import Part
+from lipopt.parts import deletion_filter, subsystem
 from lipopt.policies.base import Queries
 from lipopt.solvers.generation import Clock, Generation
 from lipopt.solvers.models import Status
 
 _NAMED_ROWS = 12
-# Dropping rows one at a time takes a small program for each.
-_MOST_TRIMMED = 32
 _MOST_TRIED = 256
 _TOLERANCE = 1e-7
 
@@ -48,10 +46,7 @@ def _trimmed(system: BellmanSystem, ranked: Indices, clock: Clock) -> Indices:
     while count < min(len(ranked), _MOST_TRIED + 1) and not _conflict(system, ranked[:count], clock):
         count *= 2
     rows = ranked[:count] if count <= _MOST_TRIED else ranked
-    for row in rows[::-1] if len(rows) <= _MOST_TRIMMED else ():
-        if len(rows) > 1 and _conflict(system, rows[rows != row], clock):
-            rows = rows[rows != row]
-    return rows
+    return deletion_filter(rows, lambda others: _conflict(system, others, clock))
 
 
 def _conflict(system: BellmanSystem, rows: Indices, clock: Clock) -> bool:
@@ -70,4 +65,4 @@ def _conflict(system: BellmanSystem, rows: Indices, clock: Clock) -> bool:
 def _restricted(system: BellmanSystem, rows: Indices) -> BellmanSystem:
     """The system of these rows alone, which ascend, and of one start query."""
     starts = Queries(system.starts.points[:1], np.zeros(1, np.intp), np.ones(1), 1)
-    return replace(Part(system, rows).of(system), starts=starts, start_weights=np.ones(1))
+    return replace(subsystem(system, rows), starts=starts, start_weights=np.ones(1))

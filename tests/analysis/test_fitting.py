@@ -18,7 +18,7 @@ from lipopt.work import Work
 
 
 def both_ways(problem):
-    """Each method's floor and leverage, with half of the slack growing. They are infinite if no scale fits."""
+    """Each method's floor, with half of the slack growing. It is infinite if no scale fits."""
     system = replace(build_system(problem), equality=True)
     half = np.array([layer.slack for layer in system.layers]) / 2
 
@@ -26,7 +26,7 @@ def both_ways(problem):
         try:
             return method(system, half, half, limit)
         except lipopt.AssumptionError:
-            return math.inf, math.inf, True
+            return math.inf, True
 
     with Work() as work:
         return answer(fitting.least_fitting_scale, work), answer(least_scale, Clock(work, math.inf))
@@ -61,12 +61,18 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_floor_and_leverage_agree_with_the_program(name, monkeypatch):
-    monkeypatch.setattr(fitting, "_WORTH_SAMPLING", 20)
+def test_the_floor_agrees_with_the_program(name):
     own, program = both_ways(CASES[name]())
     assert own[0] == pytest.approx(program[0], rel=1e-7)
-    assert own[1] == pytest.approx(program[1], rel=1e-4)
-    assert own[2]
+    assert own[1]
+
+
+def test_a_horizon_long_enough_to_start_from_a_sample():
+    rng = np.random.default_rng(0)
+    data = REGULATOR.transitions(rng.uniform(-1, 1, (2100, 1)), rng.uniform(-2, 2, (2100, 1)))
+    slope = (pdist(data.rewards[:, None]) / pdist(np.hstack([data.states, data.actions]))).max()
+    problem = regulator(data=data, horizon=1, function_class=lipopt.Lipschitz(1.0))
+    assert lipopt.smallest_consistent_constant(problem) == pytest.approx(slope, rel=1e-7)
 
 
 def test_a_log_that_takes_quick_searches():
