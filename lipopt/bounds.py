@@ -14,6 +14,7 @@ from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate, average_rounding, opposite_values
 from lipopt.choices import link
 from lipopt.consistency.crossing import REMEDIES
+from lipopt.duality.certificate import DualCertificate
 from lipopt.errors import AssumptionError, InputError
 from lipopt.points import Points
 from lipopt.policies.base import Queries
@@ -35,8 +36,8 @@ class Interval(NamedTuple):
 class Certificates(NamedTuple):
     """The proof of each side, or None where the solver gave none."""
 
-    lower: Certificate | None
-    upper: Certificate | None
+    lower: Certificate | DualCertificate | None
+    upper: Certificate | DualCertificate | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,7 +85,7 @@ class Bounds:
 
     @property
     def certificate(self) -> Certificates:
-        return Certificates(*(side.certificate for side in self.sides))
+        return Certificates(*(side.certificate or side.dual_certificate for side in self.sides))
 
     @property
     def relaxation(self) -> str:

@@ -69,6 +69,7 @@ def _notes(bounds: "Bounds") -> list[str]:
     notes = []
     if bounds.width == math.inf:
         notes.append(next((side.reason for side in bounds.sides if side.reason), None) or _why_infinite(bounds))
+    notes += dict.fromkeys(note for side in bounds.sides for note in side.notes)
     if bounds.rounding:
         columns = f", by up to {rounding!r}" if (rounding := bounds.problem.data.rounding) else " in its last places"
         notes.append(f"the log is rounded{columns}; for that rounding, each row has slack {max(bounds.rounding):.2g}")

@@ -130,7 +130,8 @@ def influence(bounds: Bounds | Problem) -> Influence:
         raise InputError("influence needs the bounds from before for_population, whose margin no row affects.")
     if bounds.lower == -math.inf and bounds.upper == math.inf:
         raise InputError("Both bounds are infinite, so they rest on no row. Give the problem a finite reward_range.")
-    system, (below, above) = bounds.system, bounds.certificate
+    system = bounds.system
+    below, above = (side.certificate for side in bounds.sides)
     flows = None
     if below is not None and above is not None:
         flows = trace(system.mirrored(), below), trace(system, above)

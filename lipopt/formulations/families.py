@@ -9,7 +9,9 @@ from scipy.spatial.distance import cdist
 
 from lipopt.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.costs import Cost, MetricCost
-from lipopt.formulations.pricing import Expired, LowestSum, chunks, neighbours
+from lipopt.duality.certificate import Multipliers
+from lipopt.formulations.interrupts import Expired
+from lipopt.formulations.pricing import LowestSum, chunks, neighbours
 from lipopt.formulations.rows import NO_ROWS, Batch, Columns, Terms, Values
 from lipopt.metrics import Metric, Norm
 
@@ -65,6 +67,14 @@ class Family(ABC):
         """All the rows."""
 
     @abstractmethod
+    def named(self, keys: Indices) -> Batch:
+        """The rows with these keys, which ascend and are less than the number in `size`."""
+
+    def unblended(self, multipliers: Multipliers) -> Multipliers:
+        """The same sum of rows, in terms of those that `named` can write."""
+        return multipliers
+
+    @abstractmethod
     def seed(self) -> Batch:
         """The rows to start from."""
 
@@ -86,6 +96,9 @@ class Listed(Family):
 
     def everything(self) -> Batch:
         return self.rows
+
+    def named(self, keys: Indices) -> Batch:
+        return self.rows.where(np.isin(self.rows.keys, keys))
 
     @cached_property
     def generates(self) -> bool:
@@ -122,7 +135,9 @@ class SpanRows(Family):
     generates = False
 
     def __init__(self, name: str, columns: Columns, values: Values, basis: Floats, tolerance: Floats) -> None:
-        self.values, self._basis, self._tolerance = values, basis, tolerance
+        self.values = values
+        self._basis = basis
+        self._tolerance = tolerance
         self._sizes = np.maximum(basis.max(axis=0), -basis.min(axis=0))
         self.weights = columns.add(name, len(self._sizes), units=1 / np.where(self._sizes > 0, self._sizes, 1.0))
 
@@ -130,14 +145,15 @@ class SpanRows(Family):
     def size(self) -> tuple[int, int]:
         return len(self.values), len(self.values) + self._basis.size
 
-    def rows(self, points: Indices) -> Batch:
-        basis, tolerance = self._basis[points], self._tolerance[points]
+    def named(self, keys: Indices) -> Batch:
+        basis = self._basis[keys]
+        tolerance = self._tolerance[keys]
         row, column = np.nonzero(basis)
-        terms = [self.values.terms(points), Terms(row, self.weights[column], -basis[row, column])]
-        return Batch.of(terms, points, -tolerance, tolerance, -self.values.constant[points])
+        terms = [self.values.terms(keys), Terms(row, self.weights[column], -basis[row, column])]
+        return Batch.of(terms, keys, -tolerance, tolerance, -self.values.constant[keys])
 
     def everything(self) -> Batch:
-        return self.rows(np.arange(len(self.values)))
+        return self.named(np.arange(len(self.values)))
 
     def seed(self) -> Batch:
         return self.everything()
@@ -175,6 +191,9 @@ class PairFamily(Family):
         heads, tails = np.arange(len(self.heads)), np.arange(len(self.tails))
         parts = (heads[part] for part in chunks(len(heads), len(tails)))
         return Batch.join([self.rows(np.repeat(k, len(tails)), np.tile(tails, len(k))) for k in parts])
+
+    def named(self, keys: Indices) -> Batch:
+        return self.rows(*np.divmod(keys, len(self.tails)))
 
     @cached_property
     def _near(self) -> Indices:

@@ -1,20 +1,19 @@
 """A program whose rows are not yet written out: what the solvers generate rows from, and `Program` is built from."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array, vstack
 
 from lipopt.arrays import Floats, Indices
 from lipopt.bellman import BellmanSystem
+from lipopt.duality.check import ConeProgram
 from lipopt.errors import InputError, SolverError
+from lipopt.formulations.cone_rows import ConeRows, Nonlinear, cone_rows
 from lipopt.formulations.families import Family, Trial
 from lipopt.formulations.rows import Batch, Columns, Values
-
-Nonlinear = Callable[[Any], list[Any]]
-"""A function from all the columns, as one cvxpy expression, to cvxpy constraints."""
 
 _KEPT_PAIRS = 1 << 23
 
@@ -66,6 +65,29 @@ class Formulation:
     @property
     def query_columns(self) -> Indices:
         return np.concatenate([values.columns for values in self.queries])
+
+    @cached_property
+    def cone_rows(self) -> ConeRows:
+        """The nonlinear constraints in standard form."""
+        return cone_rows(self.nonlinear, self.columns.units, self.system.tolerance_scale(0.0) or 1.0)
+
+    def relaxation(self, objective: Floats, matrix: csr_array, lower: Floats, upper: Floats) -> ConeProgram:
+        """The program with only these of its linear rows, as plain arrays."""
+        extra = self.cone_rows
+        free = np.full(len(extra.units), np.inf)
+        if self.nonlinear:
+            padded = csr_array((matrix.data, matrix.indices, matrix.indptr), (len(lower), extra.matrix.shape[1]))
+            matrix = csr_array(vstack([padded, extra.matrix], format="csr"))
+        return ConeProgram(
+            objective=np.append(objective, np.zeros(len(free))),
+            matrix=matrix,
+            row_lower=np.append(lower, extra.lower),
+            row_upper=np.append(upper, extra.upper),
+            lower=np.append(self.columns.lower, -free),
+            upper=np.append(self.columns.upper, free),
+            units=np.append(self.columns.units, extra.units),
+            cones=extra.cones,
+        )
 
     def seed(self) -> dict[str, Batch]:
         return {name: family.seed() for name, family in self.families.items()}

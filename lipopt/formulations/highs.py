@@ -10,9 +10,13 @@ from scipy.sparse import csr_array
 
 from lipopt.arrays import Floats
 from lipopt.errors import SolverError
+from lipopt.formulations.interrupts import Expired, interruptibly
 
 SMALLEST_ENTRY = 1e-12
 """HiGHS cannot hold a matrix entry of this size or less."""
+
+# A model this small is solved within a fraction of a second, and often in less time than a thread takes to start.
+_BRIEF_ENTRIES = 10_000
 
 
 class Highs:
@@ -49,12 +53,18 @@ class Highs:
         """Change the costs or the limits of every column, or of every row."""
         self.call(method, len(vectors[0]), np.arange(len(vectors[0]), dtype=np.int32), *vectors)
 
-    def run(self, seconds: float = math.inf) -> str:
+    def run(self, seconds: float = math.inf, expired: Expired = bool) -> str:
         """Solve for at most `seconds`, and name the model's status, as in "Optimal"."""
         # The limit counts the time of every run so far.
         self.set(time_limit=self.raw.getRunTime() + max(seconds, 0.0))
-        failed = self.raw.run() == highspy.HighsStatus.kError
-        return "SolveError" if failed else str(self.raw.getModelStatus().name).removeprefix("k")
+        if self.raw.getNumNz() <= _BRIEF_ENTRIES:
+            outcome = self.raw.run()
+        else:
+            # HiGHS reads the limit at every pivot. Its callbacks would take Python's lock as often.
+            outcome = interruptibly(self.raw.run, lambda: self.set(time_limit=0.0), expired)
+        if outcome == highspy.HighsStatus.kError:
+            return "SolveError"
+        return str(self.raw.getModelStatus().name).removeprefix("k")
 
     def write(self, path: Path, columns: list[str], rows: list[str]) -> None:
         model = self.raw.getLp()

@@ -10,6 +10,7 @@ import numpy as np
 
 from lipopt.arrays import Floats, Indices
 from lipopt.compiled import inlined, kernel
+from lipopt.duality.certificate import Multipliers
 from lipopt.formulations.families import ROUNDING, TangentRows, Trial
 from lipopt.formulations.highs import SMALLEST_ENTRY
 from lipopt.formulations.pricing import chunks
@@ -40,6 +41,8 @@ class HullRows(TangentRows):
         self._groups = np.zeros(len(heads), np.intp) if self._labels is None else self._labels[0].astype(np.intp)
         self._slopes = np.zeros(self._x.shape)
         self._keys: dict[bytes, int] = {}
+        # For each blend's key, its shares of the tangent rows.
+        self._parts: dict[int, Multipliers] = {}
 
     def seed(self) -> Batch:
         self._columns.idle[self.gradients] = True
@@ -64,6 +67,15 @@ class HullRows(TangentRows):
         tangents = self._violated_at(np.flatnonzero(verdicts == _UNSURE), trial)
         return Batch.join([self._blends(k[sound], corners[sound], shares[sound]), tangents])
 
+    def unblended(self, multipliers: Multipliers) -> Multipliers:
+        blended = multipliers.keys < 0
+        keys = [multipliers.keys[~blended]]
+        values = [multipliers.values[~blended]]
+        for key, value in zip(multipliers.keys[blended].tolist(), multipliers.values[blended], strict=True):
+            keys.append(self._parts[key].keys)
+            values.append(value * self._parts[key].values)
+        return Multipliers(np.concatenate(keys), np.concatenate(values))
+
     def _blends(self, k: Indices, corners: Indices, shares: Floats) -> Batch:
         points, entries = np.column_stack([k, corners]), self._sign * np.column_stack([shares.sum(axis=1), -shares])
         terms = Terms(
@@ -72,6 +84,10 @@ class HullRows(TangentRows):
         # Tangent rows have the keys from 0 up.
         names = np.column_stack([k, np.sort(np.where(shares > 0, corners, _UNFILLED))])
         keys = np.array([self._keys.setdefault(name.tobytes(), ~len(self._keys)) for name in names], np.intp)
+        tangents = k[:, None] * len(self.tails) + corners
+        real = (shares > 0) & (corners != k[:, None])
+        for key, rows, weights, used in zip(keys.tolist(), tangents, self._sign * shares, real, strict=True):
+            self._parts.setdefault(key, Multipliers(rows[used], weights[used]))
         return Batch.of([terms], keys, upper=0.0, centre=-(entries * self.heads.constant[points]).sum(axis=1))
 
 

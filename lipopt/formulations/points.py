@@ -18,6 +18,7 @@ from lipopt.conditions import Condition
 from lipopt.costs import Cost, MetricCost
 from lipopt.curvature import Curvature, gradient_limit
 from lipopt.errors import SolverError
+from lipopt.formulations.cone_rows import natural_units
 from lipopt.formulations.families import CostRows, Listed, SpanRows, TangentRows
 from lipopt.formulations.formulation import Formulation
 from lipopt.formulations.rows import Batch, Terms, Values, single_columns
@@ -126,6 +127,13 @@ def _add_span(formulation: Formulation, time: int, rule: Spanned, values: Values
     family = SpanRows(name, formulation.columns, values, basis, rule.factor * tolerance)
     formulation.families[formulation.name(rule.name, time)] = family
     if rule.in_ball and basis.size:
+        columns = formulation.columns
+        # A cone's rows share one scale, so its variables must too.
+        columns.units[family.weights] = columns.units[family.weights].min()
+        if formulation.scale is None:
+            # The ball implies these limits, at which a proof can charge its residuals.
+            columns.lower[family.weights] = -rule.factor
+            columns.upper[family.weights] = rule.factor
         formulation.nonlinear.append(_Placed(_unit_ball, family.weights, 0.0, rule.factor, formulation.scale))
 
 
@@ -143,7 +151,7 @@ def _add_constraints(formulation: Formulation, time: int, rule: Constrained, val
     given = values.points.remember(rule.constraints, lambda: rule.constraints(values.points))
     matrix, count = given.matrix.tocoo(), len(values)
     terms = Terms(matrix.row.astype(np.intp), matrix.col.astype(np.intp), matrix.data * np.sign(rule.factor))
-    units = _own_units(terms, count, matrix.shape)
+    units = natural_units(given.matrix, 1.0 * (np.arange(matrix.shape[1]) < count))[count:]
     own = formulation.columns.add(formulation.name(f"{rule.name}_own", time), len(units), units=units)
     columns, shift = np.append(values.columns, own), np.append(values.constant, np.zeros(len(own)))
     centre = -np.sign(rule.factor) * (given.matrix @ shift)
@@ -152,16 +160,6 @@ def _add_constraints(formulation: Formulation, time: int, rule: Constrained, val
     formulation.families[name] = Listed(rows, lazy=True)
     if given.nonlinear is not None:
         formulation.nonlinear.append(_Placed(given.nonlinear, columns, shift, rule.factor, formulation.scale))
-
-
-def _own_units(terms: Terms, values: int, shape: tuple[int, int]) -> Floats:
-    """For each variable of a class's own, the size at which it weighs as much in some row as a value of Q does."""
-    sizes, of_q = np.abs(terms.entry), terms.column < values
-    weights, largest = np.zeros(shape[0]), np.zeros(shape[1])
-    np.maximum.at(weights, terms.row[of_q], sizes[of_q])
-    linked = weights[terms.row] > 0
-    np.maximum.at(largest, terms.column[linked], sizes[linked] / weights[terms.row[linked]])
-    return 1 / np.where(largest > 0, largest, 1.0)[values:]
 
 
 @dataclass(frozen=True, eq=False)

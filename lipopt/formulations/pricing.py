@@ -1,17 +1,16 @@
 """The programs' own search for violated rows. It shares nothing with the fast solver's, which it checks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from lipopt.arrays import Floats, Indices
 from lipopt.costs import Cost, MetricCost
+from lipopt.formulations.interrupts import Expired
 from lipopt.metrics import Metric, Norm
 from lipopt.points import Points
 from lipopt.proximity import Embedding, near_groups, nearest
-
-Expired = Callable[[], bool]
 
 _CHUNK_PAIRS = 1 << 17
 _PRUNED_PAIRS = 1 << 19

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from lipopt.arrays import Floats
 from lipopt.errors import InputError
-from lipopt.formulations.formulation import Nonlinear
+from lipopt.formulations.cone_rows import Nonlinear
 
 
 @dataclass(frozen=True, eq=False, repr=False)

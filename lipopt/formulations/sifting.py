@@ -83,7 +83,7 @@ class Sifted(Formulation):
         for rows in batches.values():
             columns[rows.terms.column] = True
         return batches | {
-            name: span.rows(np.flatnonzero(columns[span.values.columns])) for name, span in self._spans.items()
+            name: span.named(np.flatnonzero(columns[span.values.columns])) for name, span in self._spans.items()
         }
 
 

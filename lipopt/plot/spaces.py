@@ -212,7 +212,7 @@ def influence(
         areas = 14 + 500 * np.sqrt(np.abs(flow[rows]) / (largest or 1.0))
         places = bounds.system.anchors.joined[rows][:, shown]
         _dots(ax, places, s=areas, color=colour, marker=marker, alpha=0.55, linewidths=0, label=f"{side} bound's rows")
-    if as_count("suggestions", suggestions, least=0) and None not in bounds.certificate:
+    if as_count("suggestions", suggestions, least=0) and all(side.certificate for side in bounds.sides):
         advice = result.suggestions(suggestions)
         places = np.hstack([advice.states, advice.actions])[:, shown]
         _dots(ax, places, s=55, color=GREEN, marker="P", edgecolors="white", linewidths=0.6, label="log next")

@@ -9,6 +9,7 @@ from typing import Any
 from lipopt.arrays import Floats, as_constant, as_count, assign
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate
+from lipopt.duality.certificate import DualCertificate
 
 ENVELOPE = "envelope"
 """The relaxation with one anchor for each query and the Bellman rows held from one side."""
@@ -25,15 +26,19 @@ class SideResult:
     converged
         Whether it is the optimum of the relaxation, to the solver's tolerance.
     certificate
-        A proof of `bound`, where the solver has one.
+        A proof of `bound` by a choice of anchors, where the solver has one.
     history
         The bound after each iteration.
     relaxation
         The name of the program that was solved.
     duals : (layers, n)
-        The derivative of `bound` by each row's reward in each layer, where the solver has it.
+        The derivative of `bound` by each transition's reward in each layer, where the solver has it.
     reason
         Why the bound is infinite, where the solver knows.
+    dual_certificate
+        A proof of `bound` by multipliers, for a program that has no proof by a choice of anchors.
+    notes
+        What else the bound rests on, for the summary to print.
     """
 
     bound: float
@@ -44,6 +49,8 @@ class SideResult:
     duals: Floats | None = None
     reason: str = ""
     statistics: Mapping[str, float] = field(default_factory=dict)
+    dual_certificate: DualCertificate | None = None
+    notes: tuple[str, ...] = ()
 
 
 Sides = tuple[SideResult, SideResult]

@@ -1,29 +1,39 @@
-"""Models with cones or other convex constraints, on Clarabel through cvxpy."""
+"""Models on Clarabel: those with cones, and those that defeat the simplex method."""
 
+import threading
 import time
-import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-import cvxpy
+import clarabel
 import numpy as np
-from scipy.sparse import csr_array, eye_array, hstack
+from scipy.sparse import block_array, csc_array, csr_array, diags_array, eye_array, vstack
 
 from lipopt.arrays import Flags, Floats, Indices
+from lipopt.duality.check import ConeProgram
+from lipopt.duality.cones import Cone, Exponential, Power, SecondOrder, Semidefinite
 from lipopt.errors import SolverError
-from lipopt.formulations.formulation import Nonlinear
-from lipopt.formulations.program import within
+from lipopt.formulations.cone_rows import ConeRows
+from lipopt.formulations.interrupts import Expired, interruptibly
 from lipopt.formulations.rows import Columns
 from lipopt.solvers.models import Model, Solution, Status
 
+# A status is only a claim. An infinite bound is always valid, and the multipliers of any other are checked.
 _STATUSES = {
-    "Solved": Status.OPTIMAL,
     "PrimalInfeasible": Status.INFEASIBLE,
+    "AlmostPrimalInfeasible": Status.INFEASIBLE,
     "DualInfeasible": Status.UNBOUNDED,
-    # An infinite bound is valid, however rough the evidence for it.
     "AlmostDualInfeasible": Status.UNBOUNDED,
     "MaxTime": Status.OUT_OF_TIME,
+}
+_USUAL = {
+    "verbose": False,
+    # Its pool of threads would hang the child of a later fork.
+    "max_threads": 1,
+    # A long horizon multiplies the error of each row.
+    "tol_feas": 1e-11,
+    "tol_gap_abs": 1e-10,
+    "tol_gap_rel": 1e-10,
 }
 # Each later one is for programs on which those before it stall.
 _SETTINGS: tuple[dict[str, Any], ...] = (
@@ -32,17 +42,16 @@ _SETTINGS: tuple[dict[str, Any], ...] = (
     {"equilibrate_enable": False, "max_step_fraction": 0.8},
 )
 _LONG_ROW = 200
-_RESIDUAL = 1e-7
-"""The largest relative residual, or gap, of a solution that is accepted. Bounds are widened by as much."""
+# Clarabel often stalls short of its tolerances. Beyond this error, other settings are worth a try.
+_ACCURATE = 1e-7
 
 
 class ConicModel(Model):
     """An interior-point method has no basis to keep, so each solve starts afresh."""
 
-    def __init__(self, columns: Columns, unit: float, nonlinear: Sequence[Nonlinear]) -> None:
+    def __init__(self, columns: Columns, unit: float, cone_rows: ConeRows) -> None:
         super().__init__(columns, unit)
-        self._nonlinear = nonlinear
-        self._gap = 0.0
+        self._cone_rows = cone_rows
 
     def _added(self, scaled: csr_array, lower: Floats, upper: Floats) -> None:
         pass
@@ -60,69 +69,128 @@ class ConicModel(Model):
     def refine(self, solution: Solution, allowance: float) -> bool:
         return False
 
-    def dual_bound(self, objective: Floats, solution: Solution) -> float:
-        return float(objective @ solution.x) + self._gap
-
-    def maximize(self, objective: Floats, seconds: float) -> Solution:
-        # A long row with two limits would be factorised twice. Stating it once is faster, but stalls more often.
-        two_limits = (self.lower > -np.inf) & (self.lower < self.upper) & (self.upper < np.inf)
-        long, deadline = two_limits & (np.diff(self.matrix.indptr) > _LONG_ROW), time.monotonic() + seconds
-        if long.any():
-            with suppress(SolverError):
-                return self._maximize(objective, seconds, long)
-        return self._maximize(objective, deadline - time.monotonic(), np.zeros_like(long))
-
-    def _maximize(self, objective: Floats, seconds: float, long: Flags) -> Solution:
-        """Solve with a variable for the level of each `long` row, which takes that row's limits."""
-        y = cvxpy.Variable(len(self.held))
+    def maximize(self, objective: Floats, seconds: float, expired: Expired) -> Solution:
+        deadline = time.monotonic() + seconds
         costs, size = self._scaled_objective(objective)
-        lower, upper = self._scaled_limits()
-        matrix = self._scaled(self.matrix)[0]
-        levels, others = y, []
-        if long.any():
-            gaps = cvxpy.Variable(long.sum())
-            levels, others = cvxpy.hstack([y, gaps]), [gaps >= lower[long], gaps <= upper[long]]
-            matrix = csr_array(hstack([matrix, -eye_array(len(long), format="csc")[:, long]]))
-            lower, upper = np.where(long, 0.0, lower), np.where(long, 0.0, upper)
-        fixed = lower == upper
-        groups = [np.flatnonzero(each) for each in (fixed, ~fixed & (lower > -np.inf), ~fixed & (upper < np.inf))]
-        rows = within(levels, matrix, lower, upper)
-        spread = (self.unit * self.columns.units[self.held], (self.held, np.arange(len(self.held))))
-        x = csr_array(spread, shape=(len(self.columns), len(self.held))) @ y
-        others += within(y, None, *self._scaled_column_limits()) + [c for each in self._nonlinear for c in each(x)]
-        problem = cvxpy.Problem(cvxpy.Maximize(costs @ y), rows + others)
-        status, found = self._run(problem, seconds)
-        if status in (Status.UNBOUNDED, Status.OUT_OF_TIME):
-            return Solution.without_values(status)
-        duals = np.zeros(len(lower))
-        signed = [(group, sign) for group, sign in zip(groups, (1, -1, 1), strict=True) if group.size]
-        for (group, sign), constraint in zip(signed, rows, strict=True):
-            duals[group] += sign * (0.0 if constraint.dual_value is None else constraint.dual_value)
-        if status is Status.INFEASIBLE:
-            return self._solution(status, np.zeros(len(costs)), duals)
-        self._gap = (abs(found.obj_val - found.obj_val_dual) + _RESIDUAL * np.abs(costs).sum()) * size * self.unit
-        return self._solution(status, y.value, size * duals)
-
-    def _run(self, problem: Any, seconds: float) -> tuple[Status, Any]:
-        """Branch on Clarabel's own status: cvxpy returns a number even at a limit, or for an inaccurate solution."""
-        data, chain, inverse = problem.get_problem_data(cvxpy.CLARABEL, solver_opts={})
-        for settings in _SETTINGS:
-            options = settings | {"time_limit": max(seconds, 0.0)}
-            found = chain.solve_via_data(problem, data, solver_opts=options)
+        program = self._scaled_program(costs)
+        # A long row with two limits would be factorised twice. Stating it once is faster, but stalls more often.
+        width = program.row_upper - program.row_lower
+        long = np.flatnonzero((width > 0) & (width < np.inf) & (np.diff(program.matrix.indptr) > _LONG_ROW))
+        attempts = [(_with_levels(program, long), _SETTINGS[0])] if long.size else []
+        attempts += [(program, settings) for settings in _SETTINGS]
+        rough = []
+        for stated, settings in attempts:
+            found, duals = _run(stated, settings | {"time_limit": max(deadline - time.monotonic(), 0.0)}, expired)
             self.iterations += found.iterations
-            seconds -= found.solve_time
-            status = _status(found) or (Status.OUT_OF_TIME if seconds <= 0 else None)
-            if status in (Status.OPTIMAL, Status.INFEASIBLE):
-                with warnings.catch_warnings(action="ignore"):
-                    problem.unpack_results(found, chain, inverse)
-            if status is not None:
-                return status, found
-        raise SolverError(f"Clarabel ended with the status {found.status}, and no answer.")
+            status = _STATUSES.get(str(found.status), Status.OPTIMAL)
+            if status in (Status.UNBOUNDED, Status.OUT_OF_TIME):
+                return Solution.without_values(status)
+            solution = self._unscaled(status, np.array(found.x), size * duals)
+            error = _error(found)
+            if status is Status.INFEASIBLE or error <= _ACCURATE:
+                return solution
+            if error < np.inf:
+                rough.append((error, solution))
+        if not rough:
+            raise SolverError(f"Clarabel ended with the status {found.status}, and no answer.")
+        return replace(min(rough, key=lambda each: each[0])[1], accurate=False)
+
+    def _scaled_program(self, costs: Floats) -> ConeProgram:
+        """The held columns and then the auxiliary ones, in the solver's units."""
+        extra = self._cone_rows
+        free = np.full(len(extra.units), np.inf)
+        columns = np.append(self.held, len(self.columns) + np.arange(len(free)))
+        units = np.append(self.columns.units[self.held], extra.units)
+        linear = self._scaled(self.matrix)[0]
+        linear.resize((len(self.sizes), len(columns)))
+        row_lower, row_upper = self._scaled_limits()
+        lower, upper = self._scaled_column_limits()
+        return ConeProgram(
+            objective=np.append(costs, np.zeros(len(free))),
+            matrix=csr_array(vstack([linear, extra.matrix[:, columns] @ diags_array(units)], format="csr")),
+            row_lower=np.append(row_lower, extra.lower / self.unit),
+            row_upper=np.append(row_upper, extra.upper / self.unit),
+            lower=np.append(lower, -free),
+            upper=np.append(upper, free),
+            units=np.ones(len(columns)),
+            cones=extra.cones,
+        )
+
+    def _unscaled(self, status: Status, y: Floats, duals: Floats) -> Solution:
+        if status is Status.INFEASIBLE:
+            y = np.zeros_like(y)
+        units = self._cone_rows.units
+        return replace(
+            self._solution(status, y[: len(self.held)], duals[: len(self.sizes)]),
+            auxiliary=self.unit * units * y[len(self.held) :][: len(units)],
+            cone_duals=duals[len(self.sizes) :],
+        )
 
 
-def _status(found: Any) -> Status | None:
-    """Clarabel often stalls just short of its own tolerances. Its residuals then say whether ours are met."""
-    if str(found.status) == "AlmostSolved":
-        gap = abs(found.obj_val - found.obj_val_dual) / max(1.0, abs(found.obj_val))
-        return Status.OPTIMAL if max(found.r_prim, found.r_dual, gap) <= _RESIDUAL else None
-    return _STATUSES.get(str(found.status))
+def _with_levels(program: ConeProgram, rows: Indices) -> ConeProgram:
+    """The same program with a variable for the level of each of `rows`, which takes that row's limits."""
+    levels = eye_array(len(program.row_upper), format="csc")[:, rows]
+    moved = np.isin(np.arange(len(program.row_upper)), rows)
+    return replace(
+        program,
+        objective=np.append(program.objective, np.zeros(len(rows))),
+        matrix=csr_array(block_array([[program.matrix, -levels]], format="csr")),
+        row_lower=np.where(moved, 0.0, program.row_lower),
+        row_upper=np.where(moved, 0.0, program.row_upper),
+        lower=np.append(program.lower, program.row_lower[rows]),
+        upper=np.append(program.upper, program.row_upper[rows]),
+        units=np.append(program.units, np.ones(len(rows))),
+    )
+
+
+def _run(program: ConeProgram, options: dict[str, Any], expired: Expired) -> tuple[Any, Floats]:
+    """Clarabel's own result, and a multiplier for each row of `program`."""
+    count, width = program.matrix.shape
+    # The variables' limits are rows too, after the program's own.
+    matrix = csr_array(vstack([program.matrix, eye_array(width)], format="csr"))
+    lower = np.append(program.row_lower, program.lower)
+    upper = np.append(program.row_upper, program.upper)
+    in_cones = np.arange(program.linear_rows, count)
+    linear = ~np.isin(np.arange(len(lower)), in_cones)
+    equal = np.flatnonzero(linear & (lower == upper))
+    floored = np.flatnonzero(linear & (lower < upper) & (lower > -np.inf))
+    capped = np.flatnonzero(linear & (lower < upper) & (upper < np.inf))
+    rows = np.concatenate([equal, floored, capped, in_cones])
+    signs = np.repeat([1.0, -1.0, 1.0], [len(equal), len(floored), len(capped) + len(in_cones)])
+    cones = [clarabel.ZeroConeT(len(equal)), clarabel.NonnegativeConeT(len(floored) + len(capped))]
+
+    settings = clarabel.DefaultSettings()
+    for name, value in (_USUAL | options).items():
+        setattr(settings, name, value)
+    solver = clarabel.DefaultSolver(
+        csc_array((width, width)),
+        -program.objective,
+        csc_array(diags_array(signs) @ matrix[rows]),
+        np.where(signs > 0, upper[rows], -lower[rows]),
+        [*cones, *map(_clarabel_cone, program.cones)],
+        settings,
+    )
+    stopped = threading.Event()
+    solver.set_termination_callback(lambda _: stopped.is_set())
+    found = interruptibly(solver.solve, stopped.set, expired)
+    return found, np.bincount(rows, signs * np.array(found.z), len(lower))[:count].astype(np.float64)
+
+
+def _clarabel_cone(cone: Cone) -> Any:
+    match cone:
+        case SecondOrder():
+            return clarabel.SecondOrderConeT(cone.size)
+        case Semidefinite():
+            return clarabel.PSDTriangleConeT(cone.order)
+        case Exponential():
+            return clarabel.ExponentialConeT()
+        case Power(exponents=(exponent, _)):
+            return clarabel.PowerConeT(exponent)
+    assert isinstance(cone, Power)
+    return clarabel.GenPowerConeT(list(cone.exponents), 1)
+
+
+def _error(found: Any) -> float:
+    """The largest of the relative residuals and the gap, or NaN."""
+    gap = abs(found.obj_val - found.obj_val_dual) / max(1.0, abs(found.obj_val))
+    return float(np.max([found.r_prim, found.r_dual, gap]))

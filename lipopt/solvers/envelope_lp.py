@@ -78,7 +78,7 @@ class _Greedy:
             seed[name] = family.rows(k, anchors[k])
         if "range" in self.formulation.families:
             seed["range"] = self.formulation.families["range"].everything()
-        return Generation(self.formulation, seed, flow)
+        return Generation(self.formulation, seed, flow=flow)
 
     def follow_flow(self, generation: Generation, solution: Solution) -> None:
         """Choose for each variable the row that its flow leaves by. Flow that takes no such row goes to the cap."""
@@ -136,7 +136,7 @@ def solve_envelope(system: BellmanSystem, form: str, tol: float, clock: Clock) -
 
 def _duals(generation: Generation, clock: Clock) -> Floats | None:
     """The flow from the initial states alone. The basis is already optimal for it."""
-    solution = generation.model.maximize(generation.formulation.objective, clock.seconds)
+    solution = generation.model.maximize(generation.formulation.objective, clock.seconds, clock.expired)
     return generation.by_source(solution.duals) if solution.status is Status.OPTIMAL else None
 
 

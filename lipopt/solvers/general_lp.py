@@ -1,17 +1,23 @@
 """Programs with no certificate of choices, whose bound is the one that their duals prove."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from lipopt.arrays import Floats
+from lipopt.duality.certificate import DualCertificate
+from lipopt.duality.check import Proof
 from lipopt.errors import SolverError
 from lipopt.formulations.formulation import Formulation
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.conflicts import refutation
 from lipopt.solvers.generation import Clock, Generation
 from lipopt.solvers.models import Solution, Status
+from lipopt.solvers.proofs import finished
 
+# A hundred times the solvers' tolerance.
 _FAINT_WEIGHT = 1e-7
 
 _UNBOUNDED = (
@@ -19,54 +25,101 @@ _UNBOUNDED = (
     "reaches: outside the hull of the data, at an action label that was never logged, or along a feature that no row "
     "pins down. A finite reward_range, or `& Lipschitz(...)`, would limit it"
 )
-_FAILED = "the numerical solver failed before it found a finite bound, as it can where points nearly coincide"
+_FAILED = "the numerical solvers gave no finite bound that could be proved, as can happen where points nearly coincide"
+_RESIDUAL = (
+    "the dual solution leaves a residual at rounding level on variables that have no limits, and the bound takes "
+    "these to be of the size that they have in the solution"
+)
+_EASED = "the program was too ill-conditioned to solve as it stands, so its rows were eased, which widens the bound"
 
 
-def solve_general(formulation: Formulation, relaxation: str, tol: float, clock: Clock) -> SideResult:
-    """Maximise the return over `formulation`."""
-    system, objective = formulation.system, formulation.objective
-    generation = Generation(formulation, formulation.seed())
-    bound, duals, history = system.layers[0].high, None, []
+class _Round(NamedTuple):
+    """A restricted program's proven bound, the draft of its certificate, and its duals (layers, n)."""
+
+    bound: float
+    draft: DualCertificate
+    duals: Floats
+
+
+def solve_general(formulation: Formulation, form: str, relaxation: str, tol: float, clock: Clock) -> SideResult:
+    """Maximise the return over `formulation`, which is in the given `form`."""
+    system = formulation.system
+    objective = formulation.objective
+    generation = Generation(formulation, formulation.seed(), proves=True)
+    rounds: list[_Round] = []
+    attained = -np.inf
     for solution in _until_failure(generation, objective, tol / 10, clock):
         if solution.status is Status.INFEASIBLE:
             raise refutation(system, generation.by_source(np.abs(solution.duals)), clock)
-        proven = generation.model.dual_bound(objective, solution) + system.start_slack
-        # Rows are met only to a tolerance. Without this, the two sides of a tight problem could cross.
-        bound = min(bound, proven + tol / 100 * system.tolerance_scale(proven))
-        duals = generation.by_source(solution.duals)
-        history.append(bound)
+        # Had the rows not been eased, the optimum could be lower by this much.
+        gain = generation.model.easing * (np.abs(solution.duals) @ generation.model.sizes)
+        attained = objective @ solution.x + system.start_slack - gain
+        if solution.bound < np.inf:
+            draft = generation.draft(form, solution)
+            rounds.append(_Round(solution.bound + system.start_slack, draft, generation.by_source(solution.duals)))
     status = generation.status
-    if duals is not None and system.layers[0].high == np.inf and (probe := _faint_queries(formulation, duals)).any():
+    if rounds and system.layers[0].high == np.inf and (probe := _faint_queries(formulation, rounds[-1].duals)).any():
         # A solver overlooks a weight below its tolerance, yet any weight on an infinite value is infinite.
         for _ in _until_failure(generation, probe, tol, clock):
             pass
         if generation.status is not Status.OPTIMAL:
-            status, bound, duals, history = generation.status, np.inf, None, []
-    return SideResult(
-        bound,
+            status = generation.status
+            rounds = []
+
+    result = _best_proven(formulation, form, rounds, tol)
+    if status is Status.OPTIMAL:
+        converged = result.bound <= attained + tol * system.tolerance_scale(result.bound)
+    else:
         # More rows cannot unbound a program, so that status after an optimum is only rounding.
-        converged=status is Status.OPTIMAL or (status is Status.UNBOUNDED and not history),
-        history=tuple(history),
+        converged = status is Status.UNBOUNDED and not rounds
+    reasons = {Status.UNBOUNDED: _UNBOUNDED, Status.OUT_OF_TIME: ""}
+    return replace(
+        result,
+        converged=bool(converged),
         relaxation=relaxation,
-        duals=duals,
-        reason={Status.UNBOUNDED: _UNBOUNDED, Status.FAILED: _FAILED}.get(status, ""),
+        reason=reasons.get(status, _FAILED) if result.bound == np.inf else "",
         statistics=generation.statistics,
     )
 
 
+def _best_proven(formulation: Formulation, form: str, rounds: list[_Round], tol: float) -> SideResult:
+    """The lowest bound whose certificate holds on rows that are written afresh, or else the top of the range."""
+    system = formulation.system
+    high = system.layers[0].high
+    # Where the rows were eased, an earlier round's program may have no solution, and then its bound means nothing.
+    easing = max((each.draft.easing for each in rounds), default=0.0)
+    for best in sorted(reversed(rounds), key=lambda each: each.bound):
+        proof, certificate = finished(formulation, replace(best.draft, easing=easing))
+        if proof.bound < np.inf:
+            # The log's own doubles are rounded. Without this, the two sides of a tight problem could cross.
+            bound = min(proof.bound + tol / 100 * system.tolerance_scale(proof.bound), high)
+            history = np.clip(np.minimum.accumulate([each.bound for each in rounds[:-1]]), bound, high)
+            return SideResult(
+                bound,
+                history=(*history.tolist(), bound),
+                duals=best.duals,
+                dual_certificate=certificate,
+                notes=_notes(proof, certificate),
+            )
+    return SideResult(high, dual_certificate=DualCertificate(form))
+
+
+def _notes(proof: Proof, certificate: DualCertificate) -> tuple[str, ...]:
+    return (_RESIDUAL,) * (proof.residual > 0) + (_EASED,) * (certificate.easing > 0)
+
+
 def _until_failure(generation: Generation, objective: Floats, tolerance: float, clock: Clock) -> Iterator[Solution]:
-    """Every round ends with a bound, so a solver's failure after the first costs only convergence."""
+    """The range is a bound, and so is every round's, so the failure of every solver costs only convergence."""
     try:
         yield from generation.solutions(objective, tolerance, clock)
     except SolverError:
-        if generation.rounds == 1:
-            raise
         generation.status = Status.FAILED
 
 
 def _faint_queries(formulation: Formulation, duals: Floats) -> Floats:
     """An objective that pushes on each query which the bound reaches with only a tiny weight."""
-    system, probe = formulation.system, np.zeros(len(formulation.columns))
+    system = formulation.system
+    probe = np.zeros(len(formulation.columns))
     weights = [system.mu, *(system.gamma * layer.successors.weights for layer in system.layers)]
     flows = [system.mu, *(flow[layer.successors.owners] for flow, layer in zip(duals, system.layers, strict=True))]
     for values, weight, flow in zip(formulation.queries, weights, flows, strict=True):

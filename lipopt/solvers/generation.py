@@ -11,11 +11,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lipopt.arrays import Floats, Indices
+from lipopt.duality.certificate import DualCertificate, Multipliers
 from lipopt.errors import SolverError
-from lipopt.formulations.families import TangentRows, Trial
+from lipopt.formulations.families import Trial
 from lipopt.formulations.formulation import Formulation
 from lipopt.formulations.rows import NO_SOURCE, Batch
 from lipopt.solvers.models import Model, Solution, Status
+from lipopt.solvers.proofs import CONFLICT_ROUNDING, with_bound, with_conflict
 from lipopt.solvers.simplex import FlowModel, RowModel
 from lipopt.work import Work
 
@@ -26,6 +28,20 @@ _MOST_REMOVALS = 3
 _FEW_ROWS = 30
 _FEW_SHARE = 0.01
 _LEAST_SCALE = 1e-100
+
+# What to try in turn when a solve proves nothing: a solver, and an easing as a share of the largest reward. Rows that
+# repeat each other but for rounding have no exact solution, and easing them gives one. Near twins make some bases all
+# but singular, which does not trouble an interior-point method.
+_FALLBACKS = (
+    ("simplex", CONFLICT_ROUNDING / 100),
+    ("simplex", 2 * CONFLICT_ROUNDING),
+    ("interior", 0.0),
+    ("interior", 2 * CONFLICT_ROUNDING),
+    ("simplex", 1e-7),
+    ("interior", 1e-7),
+    ("simplex", 1e-5),
+    ("interior", 1e-5),
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,14 @@ class Clock:
 class Generation:
     """A model of `formulation`, and the record of which rows it holds.
 
+    Parameters
+    ----------
+    flow
+        Whether to solve the dual, as a flow.
+    proves
+        Whether each optimum is to come with the bound that its duals prove, with fallbacks if they prove none.
+        A claim that the program is infeasible is always checked.
+
     Attributes
     ----------
     status
@@ -58,8 +82,12 @@ class Generation:
         Each row's family by its number, and its key and source there.
     """
 
-    def __init__(self, formulation: Formulation, seed: Mapping[str, Batch], flow: bool = False) -> None:
+    def __init__(
+        self, formulation: Formulation, seed: Mapping[str, Batch], *, flow: bool = False, proves: bool = False
+    ) -> None:
         self.formulation = formulation
+        self._proves = proves
+        self._fallbacks = [each for each in _FALLBACKS if proves and _is_fallback(formulation, *each)]
         self.status = Status.OUT_OF_TIME
         self.rounds = 0
         self.families = self.keys = self.sources = np.zeros(0, np.intp)
@@ -67,7 +95,7 @@ class Generation:
         self._removals: dict[str, Counter[int]] = {name: Counter() for name in formulation.families}
         rows = self._record(seed)
         self._unit = _unit(formulation, rows)
-        self.model = _model(formulation, self._unit, flow)
+        self.model = _model(formulation, self._unit, "flow" if flow else "simplex")
         self.model.add(rows)
 
     def solutions(
@@ -78,7 +106,8 @@ class Generation:
         If `status` ends as optimal, the last violates no row by enough to move the bound by `tolerance`.
         `unlimited` are columns that are known to be infinite, and so stay out of every row.
         """
-        boxes, refinements = list(_BOXES), 0
+        boxes = list(_BOXES)
+        refinements = 0
         self.status = Status.OUT_OF_TIME
         while not clock.expired():
             solution = self._maximize(objective, clock)
@@ -93,30 +122,55 @@ class Generation:
             allowance = self._allowance(objective, solution, tolerance, everywhere=unlimited is not None)
             if self._extend(solution.x, allowance, clock, unlimited) or clock.expired():
                 continue
-            if not self.model.refine(solution, allowance):
+            if self.model.refine(solution, allowance):
+                if (refinements := refinements + 1) > _MOST_REFINEMENTS:
+                    return
+            elif not self._proves or (solution.accurate and solution.bound < np.inf):
                 self.status = Status.OPTIMAL
                 return
-            if (refinements := refinements + 1) > _MOST_REFINEMENTS:
+            elif not self._fall_back():
+                self.status = Status.FAILED
                 return
+
+    def draft(self, form: str, solution: Solution) -> DualCertificate:
+        """The multipliers of the last `solution`, with their rows named as they were generated."""
+        used = np.flatnonzero(solution.duals)
+        rows = {}
+        for number, name in enumerate(self.formulation.families):
+            if (own := used[self.families[used] == number]).size:
+                rows[name] = Multipliers(self.keys[own], solution.duals[own])
+        return DualCertificate(form, rows, solution.cone_duals, solution.sizes, self.model.easing)
 
     def _maximize(self, objective: Floats, clock: Clock) -> Solution:
         self.rounds += 1
         clock.work.advance(note=f"{len(self.keys):,} rows")
-        try:
-            return self.model.maximize(objective, clock.seconds)
-        except SolverError:
-            if not (self._has_gradients and isinstance(self.model, RowModel)):
-                raise
-        # Near twins make some bases all but singular, which does not trouble an interior-point method.
-        from lipopt.solvers.conic import ConicModel
+        while True:
+            try:
+                return self._checked(objective, self.model.maximize(objective, clock.seconds, clock.expired))
+            except SolverError:
+                if not self._fall_back():
+                    raise
 
-        failed, self.model = self.model, ConicModel(self.formulation.columns, self._unit, ())
-        self.model.take_over(failed)
-        return self.model.maximize(objective, clock.seconds)
+    def _checked(self, objective: Floats, solution: Solution) -> Solution:
+        if self.model.confined:
+            return solution
+        if solution.status is Status.INFEASIBLE:
+            solution = with_conflict(self.formulation, self.model, solution)
+            if not solution.bound < 0:
+                raise SolverError("The solver found the program infeasible, but its proof does not hold.")
+        elif solution.status is Status.OPTIMAL and self._proves:
+            solution = with_bound(self.formulation, self.model, objective, solution)
+        return solution
 
-    @property
-    def _has_gradients(self) -> bool:
-        return any(isinstance(family, TangentRows) for family in self.formulation.families.values())
+    def _fall_back(self) -> bool:
+        """Hand the rows to the next fallback, and say whether there was one."""
+        if not self._fallbacks:
+            return False
+        method, share = self._fallbacks.pop(0)
+        failed = self.model
+        self.model = _model(self.formulation, self._unit, method)
+        self.model.take_over(failed, share * (self.formulation.system.tolerance_scale(0.0) or self._unit))
+        return True
 
     def _explore(self, objective: Floats, box: float, tolerance: float, clock: Clock) -> None:
         """Generate rows within a box, whose optima are no bounds. The rows that stop a ray may not be held yet."""
@@ -136,8 +190,9 @@ class Generation:
         return bool(rows)
 
     def by_source(self, duals: Floats) -> Floats:
-        """The duals summed for each row of the log in each layer, (layers, n)."""
-        system, sources = self.formulation.system, self.sources[: len(duals)]
+        """The duals summed for each transition in each layer, (layers, n)."""
+        system = self.formulation.system
+        sources = self.sources[: len(duals)]
         shape = (len(system.layers), len(system.anchors))
         rewarded = sources != NO_SOURCE
         return np.bincount(sources[rewarded], duals[rewarded], shape[0] * shape[1]).reshape(shape).astype(np.float64)
@@ -151,7 +206,8 @@ class Generation:
         slack = np.zeros(len(self.keys), bool)
         slack[: len(self.model.sizes)] = self.model.slack_rows(x)
         for number, (name, family) in enumerate(self.formulation.families.items()):
-            own, removals = np.flatnonzero(slack & (self.families == number)), self._removals[name]
+            own = np.flatnonzero(slack & (self.families == number))
+            removals = self._removals[name]
             slack[own] = [family.generates and removals[key] < _MOST_REMOVALS for key in self.keys[own].tolist()]
             keys = self.keys[own[slack[own]]].tolist()
             removals.update(keys)
@@ -171,7 +227,7 @@ class Generation:
         if unlimited is not None:
             x = x.copy()
             x[unlimited] = np.inf
-        trial = Trial(x, allowance, False, clock.expired, self.model.held, scale)
+        trial = Trial(x, allowance + self.model.easing, False, clock.expired, self.model.held, scale)
         rows = self._record(self.formulation.violated(trial))
         if len(rows) <= max(_FEW_ROWS, 0 if unlimited is None else _FEW_SHARE * len(x)):
             rows = Batch.join([rows, self._record(self.formulation.violated(replace(trial, thorough=True)))])
@@ -179,7 +235,8 @@ class Generation:
 
     def _record(self, batches: Mapping[str, Batch]) -> Batch:
         """Those of these rows that are not yet held, noted as held from now on."""
-        fresh, families = [], [self.families]
+        fresh = []
+        families = [self.families]
         for number, (name, held) in enumerate(self._held.items()):
             if batch := batches.get(name):
                 keys = batch.keys.tolist()
@@ -193,12 +250,17 @@ class Generation:
         return rows
 
 
-def _model(formulation: Formulation, unit: float, flow: bool) -> Model:
-    if formulation.nonlinear:
+def _model(formulation: Formulation, unit: float, method: str) -> Model:
+    if formulation.nonlinear or method == "interior":
         from lipopt.solvers.conic import ConicModel
 
-        return ConicModel(formulation.columns, unit, formulation.nonlinear)
-    return (FlowModel if flow else RowModel)(formulation.columns, unit)
+        return ConicModel(formulation.columns, unit, formulation.cone_rows)
+    return (FlowModel if method == "flow" else RowModel)(formulation.columns, unit)
+
+
+def _is_fallback(formulation: Formulation, method: str, easing: float) -> bool:
+    """A program with cones starts on the interior-point method, and has no other."""
+    return not formulation.nonlinear or (method == "interior" and easing > 0)
 
 
 def _unit(formulation: Formulation, rows: Batch) -> float:

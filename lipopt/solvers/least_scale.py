@@ -30,11 +30,12 @@ def least_scale(system: BellmanSystem, fixed: Floats, growth: Floats, clock: Clo
     seed = formulation.seed()
     formulation.columns.units[formulation.scale] = 1 / _reach(formulation, Batch.join(list(seed.values())))
     objective = -1.0 * (np.arange(len(formulation.columns)) == formulation.scale)
-    generation, floor, leverage = Generation(formulation, seed), 0.0, 0.0
+    generation = Generation(formulation, seed, proves=True)
+    floor = leverage = 0.0
     for solution in generation.solutions(objective, _TOLERANCE, clock):
         if solution.status is Status.INFEASIBLE:
             raise no_constant_fits(ranked_rows(generation.by_source(np.abs(solution.duals))))
-        floor = max(floor, -generation.model.dual_bound(objective, solution))
+        floor = max(floor, -solution.bound)
         leverage = float(generation.by_source(np.abs(solution.duals)).sum())
     return floor, leverage, generation.status is Status.OPTIMAL
 

@@ -105,16 +105,18 @@ class LP(Solver):
         relaxation = _relaxation_beyond_envelope(system, form)
         if relaxation is None:
             return solve_envelope(system, form, self.tol, clock)
-        formulation, known = FORMS[form](system), math.inf
-        if self.time_limit is not None and system.layers[0].envelopes:
+        formulation = FORMS[form](system)
+        has_envelope = bool(system.layers[0].envelopes)
+        known = None
+        if has_envelope and self.time_limit is not None:
             # The envelope is far quicker, and the answer at the time limit should be no wider than it.
-            known = solve_envelope(envelope_part(system), "reduced", self.tol, clock.share(0.5)).bound
-        result = solve_general(formulation, relaxation, self.tol, clock)
-        if not result.converged and self.time_limit is None and system.layers[0].envelopes:
-            known = solve_envelope(envelope_part(system), "reduced", self.tol, clock).bound
-        if result.converged or result.bound <= known:
+            known = solve_envelope(envelope_part(system), "reduced", self.tol, clock.share(0.5))
+        result = solve_general(formulation, form, relaxation, self.tol, clock)
+        if has_envelope and known is None and not result.converged:
+            known = solve_envelope(envelope_part(system), "reduced", self.tol, clock)
+        if known is None or result.converged or result.bound <= known.bound:
             return result
-        return replace(result, bound=known, history=(known,), duals=None)
+        return SideResult(known.bound, False, known.certificate, (known.bound,), relaxation, statistics=result.statistics)
 
 
 def envelope_part(system: BellmanSystem) -> BellmanSystem:

@@ -6,22 +6,21 @@ limits span many orders of magnitude, `refine` moves the origin there and shrink
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from lipopt.arrays import EPSILON, Flags, Floats, Indices, times
-from lipopt.errors import SolverError
+from lipopt.arrays import Flags, Floats, Indices, times
+from lipopt.duality.polish import row_sizes
 from lipopt.formulations.families import ROUNDING
+from lipopt.formulations.interrupts import Expired
 from lipopt.formulations.rows import Batch, Columns
 
 TOLERANCE = 1e-9
 """The feasibility tolerance of the numerical solvers, in their own units."""
 
-_LARGE_VALUE = 1e3
-_DUAL_RESIDUAL = 1e-6
 
 
 class Status(Enum):
@@ -34,11 +33,28 @@ class Status(Enum):
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The end of one solve. `duals` has one number for each row, and for an infeasible model it is the proof."""
+    """The end of one solve.
+
+    Attributes
+    ----------
+    duals
+        A multiplier for each linear row. For an infeasible model they are the ray that shows it.
+    auxiliary, cone_duals
+        The variables and the multipliers of the nonlinear constraints.
+    accurate
+        Whether the solver met its tolerance.
+    bound, sizes
+        What the multipliers prove once they are checked, and the variables' sizes in that check.
+    """
 
     status: Status
     x: Floats
     duals: Floats
+    auxiliary: Floats = field(default_factory=lambda: np.zeros(0))
+    cone_duals: Floats = field(default_factory=lambda: np.zeros(0))
+    accurate: bool = True
+    bound: float = np.inf
+    sizes: Floats = field(default_factory=lambda: np.zeros(0))
 
     @staticmethod
     def without_values(status: Status) -> "Solution":
@@ -52,18 +68,25 @@ class Model(ABC):
     ----------
     held
         The columns that the solver sees, in its order. An idle column joins them with its first row.
+    sizes
+        The largest entry of each row.
+    easing
+        How far every row's limits have been moved outward, in units of Q.
     """
 
     def __init__(self, columns: Columns, unit: float) -> None:
-        self.columns, self.unit, self.origin = columns, unit, np.zeros(len(columns))
-        self.lower, self.upper, self.sizes = np.zeros(0), np.zeros(0), np.zeros(0)
+        self.columns = columns
+        self.unit = unit
+        self.origin = np.zeros(len(columns))
+        self._lower = self._upper = self.sizes = np.zeros(0)
+        self.easing = 0.0
         self.iterations = 0
         self.held = np.flatnonzero(~columns.idle)
         self._blocks = [csr_array((0, len(columns)))]
         self._box = np.inf
 
     @abstractmethod
-    def maximize(self, objective: Floats, seconds: float) -> Solution:
+    def maximize(self, objective: Floats, seconds: float, expired: Expired) -> Solution:
         """Solve with the rows so far. A failure raises `SolverError`."""
 
     @abstractmethod
@@ -84,30 +107,50 @@ class Model(ABC):
             self._blocks = [csr_array(vstack(self._blocks, format="csr"))]
         return self._blocks[0]
 
+    def limits(self, easing: float | None = None) -> tuple[Floats, Floats]:
+        """The rows' lower and upper limits, moved outward by the model's own easing or by the given one."""
+        room = (self.easing if easing is None else easing) * self.sizes
+        return self._lower - room, self._upper + room
+
     def add(self, rows: Batch) -> None:
-        matrix, (lower, upper) = rows.matrix(len(self.columns)), rows.limits()
+        matrix = rows.matrix(len(self.columns))
+        lower, upper = rows.limits()
         self.held = np.append(self.held, np.setdiff1d(matrix.indices[self.columns.idle[matrix.indices]], self.held))
         scaled, sizes = self._scaled(matrix)
         self._blocks.append(matrix)
-        self.lower, self.upper = np.append(self.lower, lower), np.append(self.upper, upper)
+        self._lower = np.append(self._lower, lower)
+        self._upper = np.append(self._upper, upper)
         self.sizes = np.append(self.sizes, sizes)
-        self._added(scaled, *self._relative(matrix, lower, upper, sizes))
+        room = self.easing * sizes
+        self._added(scaled, *self._relative(matrix, lower - room, upper + room, sizes))
 
-    def take_over(self, other: "Model") -> None:
+    def take_over(self, other: "Model", easing: float) -> None:
         """Go on from the rows of a model whose solver has failed."""
-        self.lower, self.upper, self.sizes, self.iterations = other.lower, other.upper, other.sizes, other.iterations
-        self._blocks, self._box, self.held = [other.matrix], other._box, other.held
+        self.easing = easing
+        self.iterations = other.iterations
+        self.held = other.held
+        self.sizes = other.sizes
+        self._lower, self._upper = other._lower, other._upper
+        self._blocks = [other.matrix]
+        self._box = other._box
         self._added(self._scaled(self.matrix)[0], *self._scaled_limits())
 
     def slack_rows(self, x: Floats) -> Flags:
         """The rows that are clearly not at a limit."""
-        level, margin = self.matrix @ x, 100 * TOLERANCE * self.unit * self.sizes
-        return np.asarray(np.minimum(level - self.lower, self.upper - level) > margin + ROUNDING * np.abs(level))
+        level = self.matrix @ x
+        lower, upper = self.limits()
+        margin = 100 * TOLERANCE * self.unit * self.sizes + ROUNDING * np.abs(level)
+        return np.asarray(np.minimum(level - lower, upper - level) > margin)
 
     def remove(self, rows: Flags) -> None:
         self._blocks = [self.matrix[~rows]]
-        self.lower, self.upper, self.sizes = self.lower[~rows], self.upper[~rows], self.sizes[~rows]
+        self._lower, self._upper = self._lower[~rows], self._upper[~rows]
+        self.sizes = self.sizes[~rows]
         self._removed(np.flatnonzero(rows))
+
+    @property
+    def confined(self) -> bool:
+        return self._box < np.inf
 
     def confine(self, box: float) -> None:
         """Hold every variable within `box` units of the origin, so that an unbounded model has a solution to test."""
@@ -116,8 +159,9 @@ class Model(ABC):
 
     def refine(self, solution: Solution, allowance: float) -> bool:
         """If `solution` misses a limit by more than `allowance`, prepare a finer solve around it, and say so."""
-        x, columns = solution.x, self.columns
-        below, above = _room(self.matrix, x, self.lower, self.upper)
+        x = solution.x
+        columns = self.columns
+        below, above = _room(self.matrix, x, *self.limits())
         # A row must be met exactly, to the extent that it has a dual value.
         binding = np.minimum(above, -below)
         binding = times(binding, np.minimum(np.abs(solution.duals) * self.sizes, 1.0))
@@ -129,37 +173,16 @@ class Model(ABC):
         )
         finest = 0.1 * allowance / TOLERANCE / self.sizes[errors > allowance].max(initial=1.0)
         if worst:
-            self.origin, self.unit = x, max(worst, min(finest, self.unit / 10))
+            self.origin = x
+            self.unit = max(worst, min(finest, self.unit / 10))
             self._limits_changed()
         return bool(worst)
-
-    def proves_conflict(self, ray: Solution) -> bool:
-        """Whether the duals add the rows up to 0 < 0, by more than the rounding of their entries could."""
-        values = np.abs(self.origin) + _LARGE_VALUE * self.unit * self.columns.units
-        rounding = 16 * EPSILON * (np.abs(ray.duals) @ (abs(self.matrix) @ values))
-        return bool(self.dual_bound(np.zeros(len(self.columns)), ray) < -rounding)
-
-    def dual_bound(self, objective: Floats, solution: Solution) -> float:
-        """The bound that the duals prove. A residual on a variable without a limit counts at the solution's size."""
-        limits = np.where(solution.duals > 0, self.upper, self.lower)
-        duals = np.where(np.isfinite(limits), solution.duals, 0.0)
-        reduced = objective - self.matrix.T @ duals
-        ends = np.where(reduced > 0, self.columns.upper, self.columns.lower)
-        weight = (np.abs(objective) + abs(self.matrix).T @ np.abs(duals)) * self.columns.units
-        negligible = np.abs(reduced) * self.columns.units <= _DUAL_RESIDUAL * weight.max()
-        if not (np.isfinite(ends) | negligible).all():
-            raise SolverError("The solver's duals do not prove its optimum: their residual is too large.")
-        at_limit, at_solution = times(reduced, ends), np.abs(reduced * solution.x)
-        terms = np.append(times(duals, limits), np.where(negligible, np.minimum(at_limit, at_solution), at_limit))
-        return float(terms.sum() + 32 * EPSILON * np.abs(terms).sum())
 
     def _scaled(self, matrix: csr_array) -> tuple[csr_array, Floats]:
         """The rows in the solver's units, and the size that each was divided by."""
         entries = matrix.data * self.columns.units[matrix.indices]
         row = np.repeat(np.arange(matrix.shape[0]), np.diff(matrix.indptr))
-        sizes = np.zeros(matrix.shape[0])
-        np.maximum.at(sizes, row, np.abs(entries))
-        sizes[sizes == 0] = 1.0
+        sizes = row_sizes(matrix, self.columns.units)
         places = np.zeros(len(self.columns), matrix.indices.dtype)
         places[self.held] = np.arange(len(self.held))
         scaled = (entries / sizes[row], places[matrix.indices], matrix.indptr)
@@ -172,10 +195,11 @@ class Model(ABC):
             return lower / sizes / self.unit, upper / sizes / self.unit
 
     def _scaled_limits(self) -> tuple[Floats, Floats]:
-        return self._relative(self.matrix, self.lower, self.upper, self.sizes)
+        return self._relative(self.matrix, *self.limits(), self.sizes)
 
     def _scaled_column_limits(self) -> tuple[Floats, Floats]:
-        columns, origin = self.columns, self.origin[self.held]
+        columns = self.columns
+        origin = self.origin[self.held]
         gaps = (_settled(limit[self.held] - origin, np.abs(origin)) for limit in (columns.lower, columns.upper))
         with np.errstate(over="ignore"):
             lower, upper = (gap / columns.units[self.held] / self.unit for gap in gaps)
@@ -196,7 +220,8 @@ class Model(ABC):
 
 def _room(matrix: csr_array, x: Floats, lower: Floats, upper: Floats) -> tuple[Floats, Floats]:
     """The limits less the rows' levels at `x`."""
-    level, size = matrix @ x, abs(matrix) @ np.abs(x)
+    level = matrix @ x
+    size = abs(matrix) @ np.abs(x)
     return _settled(lower - level, size), _settled(upper - level, size)
 
 

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from lipopt.arrays import Floats, Indices
 from lipopt.errors import SolverError
 from lipopt.formulations.highs import Highs
+from lipopt.formulations.interrupts import Expired
 from lipopt.formulations.rows import Columns
 from lipopt.solvers.models import TOLERANCE, Model, Solution, Status
 
@@ -17,7 +18,10 @@ _STATUSES = {
     "Unbounded": Status.UNBOUNDED,
     "TimeLimit": Status.OUT_OF_TIME,
 }
-_DEVEX, _PRIMAL = 1, 4
+# Values of HiGHS's options.
+_DEVEX = 1
+_DUAL = 1
+_PRIMAL = 4
 
 _USUAL = {
     "solver": "simplex",
@@ -27,9 +31,10 @@ _USUAL = {
     "primal_feasibility_tolerance": TOLERANCE,
     "dual_feasibility_tolerance": TOLERANCE,
 }
-# What to try, from scratch, when a run ends without an answer.
-_FALLBACK = {"simplex_scale_strategy": 2, "primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-8}
-_MOST_FAILURES = 3
+# What to try in turn, from scratch, when a run ends without an answer. The primal method copes best with free variables.
+_RESCALED = {"simplex_scale_strategy": 2, "primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-8}
+_RETRIES = (_RESCALED | {"simplex_strategy": _DUAL}, _RESCALED | {"simplex_strategy": _PRIMAL})
+_MOST_FAILURES = 10
 _PIVOTS_PER_ROW = 10
 
 
@@ -40,17 +45,22 @@ class _HighsModel(Model):
         self._highs.set(**_USUAL)
         self._failures = 0
 
-    def _run(self, seconds: float) -> Status:
+    def _run(self, seconds: float, expired: Expired) -> Status:
         deadline = time.monotonic() + seconds
         # A run that takes longer than this is lost in rounding.
         self._highs.set(simplex_iteration_limit=_PIVOTS_PER_ROW * (len(self.sizes) + len(self.held) + 100))
-        name = self._highs.run(seconds)
-        if name not in _STATUSES and self._failures < _MOST_FAILURES:
-            self._failures += 1
+        name = self._highs.run(seconds, expired)
+        self._failures += name not in _STATUSES
+        for options in _RETRIES if self._failures <= _MOST_FAILURES else ():
+            if name in _STATUSES:
+                break
             self._highs.call("clearSolver")
-            self._highs.set(**_FALLBACK)
-            name = self._highs.run(deadline - time.monotonic())
-            self._highs.set(**_USUAL)
+            self._highs.set(**options)
+            retried = self._highs.run(deadline - time.monotonic(), expired)
+            self._highs.set(**_USUAL, simplex_strategy=_DUAL)
+            # On a program this hard, the primal method takes a long edge for an endless one.
+            if retried != "Unbounded" or options["simplex_strategy"] == _DUAL:
+                name = retried
         if name not in _STATUSES:
             raise SolverError(f"HiGHS ended with the status {name!r}, and no answer.")
         self.iterations += max(self._highs.raw.getInfo().simplex_iteration_count, 0)
@@ -76,24 +86,16 @@ class RowModel(_HighsModel):
         self._highs.change("changeColsBounds", *self._scaled_column_limits())
         self._highs.change("changeRowsBounds", *self._scaled_limits())
 
-    def maximize(self, objective: Floats, seconds: float) -> Solution:
+    def maximize(self, objective: Floats, seconds: float, expired: Expired) -> Solution:
         costs, size = self._scaled_objective(objective)
         self._highs.change("changeColsCost", costs)
-        status = self._run(seconds)
+        status = self._run(seconds, expired)
         if status is Status.OPTIMAL:
             found = self._highs.raw.getSolution()
-            solution = self._solution(status, np.array(found.col_value), size * np.array(found.row_dual))
-            if self._box == np.inf:
-                # This raises if the duals do not bear the status out.
-                self.dual_bound(objective, solution)
-            return solution
+            return self._solution(status, np.array(found.col_value), size * np.array(found.row_dual))
         if status is Status.INFEASIBLE:
             _, exists, ray = self._highs.raw.getDualRay()
-            solution = self._solution(status, np.zeros(len(costs)), -ray if exists else np.zeros(len(self.sizes)))
-            # Among near twins HiGHS can report a conflict that is not there.
-            if exists and not self.proves_conflict(solution):
-                raise SolverError("HiGHS found the program infeasible, but its proof does not hold.")
-            return solution
+            return self._solution(status, np.zeros(len(costs)), -ray if exists else np.zeros(len(self.sizes)))
         return Solution.without_values(status)
 
 
@@ -117,10 +119,10 @@ class FlowModel(_HighsModel):
     def _limits_changed(self) -> None:
         self._highs.change("changeColsCost", _payable(self._scaled_limits()[1]))
 
-    def maximize(self, objective: Floats, seconds: float) -> Solution:
+    def maximize(self, objective: Floats, seconds: float, expired: Expired) -> Solution:
         supplies, size = self._scaled_objective(objective)
         self._highs.change("changeRowsBounds", supplies, supplies)
-        status = self._run(seconds)
+        status = self._run(seconds, expired)
         # New arcs leave the flow feasible, so from here the primal method goes on.
         self._highs.set(simplex_strategy=_PRIMAL)
         if status is Status.OPTIMAL:

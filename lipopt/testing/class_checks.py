@@ -112,7 +112,7 @@ def _check_member(problem: Discounted, truth: float) -> None:
         rounding = 1e-9 * bounds.system.tolerance_scale(truth)
         if not bounds.lower - rounding <= truth <= bounds.upper + rounding:
             raise VerificationError(f"The true return, {truth:.8g}, is outside {bounds!r}.")
-    if bounds.certificate.upper is not None:
+    if bounds.sides[1].certificate is not None:
         verify(bounds)
 
 
