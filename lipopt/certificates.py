@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 _EXTRAPOLATION_MARGIN = 2e-6
 # Rounding is not relative near zero, where a log of a stable system can end.
 _UNDERFLOW = 1e-310
+# The first already proves the bound. The rest only spare a later check from widening it again.
+_MOST_WIDENINGS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,8 +161,14 @@ def widen(system: BellmanSystem, links: Links, q: Floats) -> Floats:
     while (unfounded := np.flatnonzero((needed == np.inf) & (q < np.inf))).size:
         q = np.where(steps_to(unfounded, system.layers[0].successors, links.choice) < np.inf, np.inf, q)
         needed = safe_backup(system, 0, links.values(q))
-    violated = needed > q
-    with np.errstate(over="ignore"):
-        violation = float((needed[violated] - q[violated]).max(initial=0.0))
-        raised = q + violation * (1 + 16 * EPSILON) / (1 - system.gamma)
-        return raised + times(EPSILON, np.abs(raised))
+    # Raising q rounds it, most at its largest values. That can leave a violation, which the next pass covers twice.
+    for attempt in range(_MOST_WIDENINGS):
+        violated = needed > q
+        if not violated.any():
+            break
+        with np.errstate(over="ignore"):
+            violation = float((needed[violated] - q[violated]).max()) * 2**attempt
+            q = q + violation * (1 + 16 * EPSILON) / (1 - system.gamma)
+            q = q + times(EPSILON, np.abs(q))
+        needed = safe_backup(system, 0, links.values(q))
+    return q

@@ -1,8 +1,8 @@
 """Independent checks of a result.
 
 Both start again from the problem, and neither uses the fast solver's search. The certificate check prices each
-stored choice in one pass, and shows that the interval is valid. The LP check solves the program from scratch, and
-shows whether the interval is also the narrowest that its relaxation allows.
+stored choice, or adds up the rows of a stored dual solution, and shows that the interval is valid. The LP check
+solves the program from scratch, and shows whether the interval is also the narrowest that its relaxation allows.
 """
 
 import math
@@ -17,6 +17,7 @@ from lipopt.bellman import BellmanSystem
 from lipopt.bounds import Bounds
 from lipopt.certificates import Certificate, certify
 from lipopt.curvature import SECOND_ORDER
+from lipopt.duality.certificate import DualCertificate
 from lipopt.errors import AssumptionError, InputError, SolverError, VerificationError
 from lipopt.points import Points
 from lipopt.policies.base import Queries
@@ -28,6 +29,8 @@ Method = Literal["auto", "certificate", "lp"]
 # Both are relative to the larger of the bounds' sizes and the largest reward.
 _CERTIFICATE_TOLERANCE = 1e-10
 _LP_TOLERANCE = 1e-6
+# A confidence is derived again from the margin that it gave.
+_CONFIDENCE_TOLERANCE = 1e-12
 
 _AFFORDABLE_VARIABLES = 25_000
 _AFFORDABLE_PAIRS = 2e8
@@ -84,7 +87,8 @@ def verify(bounds: Bounds, method: Method = "auto") -> Verification:
     Raises
     ------
     VerificationError
-        A bound is narrower than what the check supports, or a certificate does not hold.
+        A bound is narrower than what the check supports, a certificate does not hold, or the confidence is
+        not that of the problem.
     """
     if not isinstance(bounds, Bounds):
         raise InputError(f"verify needs the Bounds that solve returned, not {type(bounds).__name__}.")
@@ -95,18 +99,22 @@ def verify(bounds: Bounds, method: Method = "auto") -> Verification:
     if method == "certificate" and not certified:
         raise VerificationError('This result has no certificate to check. Use method="lp".')
     system, notes = _rebuilt(bounds)
+    _require_confidence(bounds, system)
     proven = optimum = tight = None
-    # The fast smooth solver extrapolates to the initial states in a way that no one LP expresses, and can beat it.
-    beyond_lp = certified and bounds.relaxation == SECOND_ORDER
+    # The LP cannot judge a dual solution, since it would only repeat the solver. Nor can it judge the fast smooth
+    # solver, which extrapolates to the initial states in a way that no one LP expresses.
+    by_duals = any(side.dual_certificate for side in bounds.sides)
+    beyond_lp = certified and (by_duals or bounds.relaxation == SECOND_ORDER)
     if (method != "lp" or beyond_lp) and lower is not None and upper is not None:
-        proven = _as_reported(bounds, _proof("lower", system.mirrored(), lower), _proof("upper", system, upper))
+        mirrored = _proof("lower", system.mirrored(), lower, notes)
+        proven = _as_reported(bounds, mirrored, _proof("upper", system, upper, notes))
         _require_support(bounds, proven, _CERTIFICATE_TOLERANCE, "its certificate proves")
     program, form = _counterpart(bounds, system, certified)
-    if method == "lp" or (method == "auto" and (not certified or _affordable(program))):
+    if method == "lp" or (method == "auto" and (not certified or by_duals or _affordable(program))):
         try:
             tight, optimum = _against_lp(bounds, program, form, beyond_lp)
         except SolverError as failure:
-            if method == "lp" or not certified:
+            if proven is None:
                 raise
             notes.append(f"the LP gave no answer: {failure}")
     elif method == "auto":
@@ -148,15 +156,49 @@ def _with_draws(fresh: Queries, stored: Queries) -> Queries:
     return replace(fresh, points=Points.of(fresh.points.states, stored.points.actions))
 
 
-def _proof(side: str, system: BellmanSystem, certificate: Certificate) -> float:
-    """The bound that a certificate proves. Its stored values must hold too, since `q_bounds` reads them."""
+def _require_confidence(bounds: Bounds, system: BellmanSystem) -> None:
+    """The confidence must be what the sampled policy and the population's margin leave."""
+    risk = system.policy.risk
+    supported = 1 - risk if risk else None
+    if bounds.population_margin is not None:
+        low, high = bounds.problem.return_range()
+        if low == high:
+            # Every return is the same, so the margin is 0 at any confidence.
+            return
+        # Hoeffding's inequality, solved for the risk.
+        spread = float(np.sum(bounds.problem.start_weights**2))
+        supported = max(0.0, 1 - risk - 2 * math.exp(-2 * (bounds.population_margin / (high - low)) ** 2 / spread))
+    claimed = bounds.confidence
+    if claimed is None or supported is None:
+        agrees = claimed is supported
+    else:
+        agrees = abs(claimed - supported) <= _CONFIDENCE_TOLERANCE
+    if not agrees:
+        raise VerificationError(f"The result's confidence is {claimed}, but that of its problem is {supported}.")
+
+
+def _proof(side: str, system: BellmanSystem, certificate: Certificate | DualCertificate, notes: list[str]) -> float:
+    """The bound that a certificate proves. Anything else that it rests on is added to `notes`."""
+    if isinstance(certificate, Certificate):
+        return _proof_by_choices(side, system, certificate)
+    from lipopt.solvers.proofs import certify_dual
+
+    proof = certify_dual(system, certificate)
+    if proof.residual:
+        notes.append(f"the {side} bound has a dual residual of {proof.residual:.1g} on variables without limits")
+    return proof.bound
+
+
+def _proof_by_choices(side: str, system: BellmanSystem, certificate: Certificate) -> float:
+    """The bound that a choice of anchors proves. Its values must hold too, since `q_bounds` reads them."""
     bound, sound = certify(system, certificate)
     floor = system.tolerance_scale(0.0)
     for time, (stored, proven) in enumerate(zip(certificate.q, sound.q, strict=True)):
         rows = np.flatnonzero(stored < proven)
         short = proven[rows] - stored[rows] > _CERTIFICATE_TOLERANCE * (np.abs(stored[rows]) + floor)
         if short.any():
-            row, sign = rows[short.argmax()], 1 if side == "upper" else -1
+            row = rows[short.argmax()]
+            sign = 1 if side == "upper" else -1
             raise VerificationError(
                 f"The {side} certificate does not hold: it claims {sign * stored[row]:.10g} for Q at row {row}"
                 f"{'' if system.discounted else f' at step {time}'}, and proves only {sign * proven[row]:.10g}."
@@ -174,7 +216,8 @@ def _counterpart(bounds: Bounds, system: BellmanSystem, certified: bool) -> tupl
 
 
 def _affordable(system: BellmanSystem) -> bool:
-    variables, layer = program_size(system), system.layers[0]
+    variables = program_size(system)
+    layer = system.layers[0]
     if len(layer.envelopes) < len(layer.conditions):
         return variables <= _AFFORDABLE_GRADIENT_VARIABLES
     return variables <= _AFFORDABLE_VARIABLES and variables * len(system.anchors) <= _AFFORDABLE_PAIRS
@@ -189,34 +232,39 @@ def _against_lp(
         optimum = _as_reported(bounds, *map(_optimal, solver.solve_sides(program)))
     except AssumptionError as error:
         raise VerificationError(f"The linear program is infeasible, so it supports no interval. {error}") from error
-    tight = max(_margins(bounds, optimum)) <= _LP_TOLERANCE * _scale(bounds, optimum)
+    tight = bool(max(_margins(bounds, optimum)) <= _LP_TOLERANCE * _scale(bounds, optimum))
     if not beyond_lp:
         _require_support(bounds, optimum, _LP_TOLERANCE, "the linear program supports")
         return tight, optimum
-    sides = zip((program.mirrored(), program), bounds.certificate, strict=True)
-    agreements = [_rows_agree(solver, system, certificate) for system, certificate in sides if certificate]
+    if bounds.relaxation != SECOND_ORDER:
+        return tight, optimum
+    sides = zip((program.mirrored(), program), bounds.sides, strict=True)
+    agreements = [_rows_agree(solver, system, side.certificate) for system, side in sides if side.certificate]
     return tight and all(agreements), optimum
 
 
 def _optimal(side: SideResult) -> float:
     if not side.converged:
-        raise SolverError('The linear program did not converge, so it decides nothing. Use method="certificate".')
+        raise SolverError("The linear program did not converge, so it decides nothing.")
     return side.bound
 
 
 def _rows_agree(solver: LP, system: BellmanSystem, certificate: Certificate) -> bool:
     """Whether the certificate's q is the LP's own. No q can lie below the LP's, so it is enough to compare means."""
-    layer, q = system.layers[0], certificate.q[0]
+    layer = system.layers[0]
+    q = certificate.q[0]
     own = np.flatnonzero(q[layer.successors.owners] < np.inf)
     if not own.size:
         return True
     rows, owners = np.unique(layer.successors.owners[own], return_inverse=True)
     starts = Queries(layer.successors.points[own], owners, layer.successors.weights[own], len(rows))
-    layers, weights = system.layers[system.following(0) :], np.full(len(rows), 1 / len(rows))
+    layers = system.layers[system.following(0) :]
+    weights = np.full(len(rows), 1 / len(rows))
     ahead = _optimal(
         solver.solve(replace(system, layers=layers, starts=starts, start_weights=weights, start_slack=0.0))
     )
-    stored, optimal = q[rows].mean(), (system.rewards + layer.slack)[rows].mean() + system.gamma * ahead
+    stored = q[rows].mean()
+    optimal = (system.rewards + layer.slack)[rows].mean() + system.gamma * ahead
     allowed = _LP_TOLERANCE * system.tolerance_scale(np.abs(q[rows]).mean())
     if stored < optimal - 10 * allowed:
         raise VerificationError(
@@ -227,7 +275,8 @@ def _rows_agree(solver: LP, system: BellmanSystem, certificate: Certificate) -> 
 
 def _as_reported(bounds: Bounds, mirrored: float, upper: float) -> tuple[float, float]:
     """The interval that `solve`, and then `for_population`, would make of two sides' bounds."""
-    margin, (low, high) = bounds.population_margin or 0.0, bounds.problem.return_range()
+    margin = bounds.population_margin or 0.0
+    low, high = bounds.problem.return_range()
     if not margin >= 0:
         raise VerificationError(f"The population margin must not be negative, not {margin:g}.")
     return max(-mirrored - margin, low), min(upper + margin, high)

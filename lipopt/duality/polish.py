@@ -100,8 +100,8 @@ def _cone_freedom(cone: Cone, y: Floats) -> Floats | coo_array:
         case Semidefinite():
             column, row = np.tril_indices(cone.order)
             halves = np.tile(np.where(row == column, 0.5, math.sqrt(0.5)), 2)
-            places = np.append(row * cone.order + column, column * cone.order + row)
-            unpack = csr_array((halves, (places, np.tile(np.arange(cone.size), 2))))
+            flat = np.append(row * cone.order + column, column * cone.order + row)
+            unpack = csr_array((halves, (flat, np.tile(np.arange(cone.size), 2))))
             return coo_array(unpack.T @ kron(eye_array(cone.order), cone.matrix(y)) @ unpack)
         case Exponential() if y[0] < 0:
             u, v, w = y

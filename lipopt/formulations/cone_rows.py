@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array, diags_array, hstack
 
 from lipopt.arrays import Floats, Indices
@@ -152,7 +153,7 @@ class _Blocks:
         exponents[u + 2] = (exponents[u] + exponents[u + 1]) // 2
         return np.ldexp(1.0, -exponents[self.groups])
 
-    def _sizes(self, row: Indices, terms: Floats) -> Floats:
+    def _sizes(self, row: NDArray[np.integer], terms: Floats) -> Floats:
         """The largest term of each row's group, (rows,). Two known parts of a product give the third."""
         sizes = np.zeros(len(self.groups))
         np.maximum.at(sizes, self.groups[row], terms)

@@ -151,7 +151,8 @@ def _add_constraints(formulation: Formulation, time: int, rule: Constrained, val
     given = values.points.remember(rule.constraints, lambda: rule.constraints(values.points))
     matrix, count = given.matrix.tocoo(), len(values)
     terms = Terms(matrix.row.astype(np.intp), matrix.col.astype(np.intp), matrix.data * np.sign(rule.factor))
-    units = natural_units(given.matrix, 1.0 * (np.arange(matrix.shape[1]) < count))[count:]
+    known = np.append(np.ones(count), np.zeros(matrix.shape[1] - count))
+    units = natural_units(given.matrix, known)[count:]
     own = formulation.columns.add(formulation.name(f"{rule.name}_own", time), len(units), units=units)
     columns, shift = np.append(values.columns, own), np.append(values.constant, np.zeros(len(own)))
     centre = -np.sign(rule.factor) * (given.matrix @ shift)

@@ -102,7 +102,7 @@ class ConicModel(Model):
         columns = np.append(self.held, len(self.columns) + np.arange(len(free)))
         units = np.append(self.columns.units[self.held], extra.units)
         linear = self._scaled(self.matrix)[0]
-        linear.resize((len(self.sizes), len(columns)))
+        linear = csr_array((linear.data, linear.indices, linear.indptr), (len(self.sizes), len(columns)))
         row_lower, row_upper = self._scaled_limits()
         lower, upper = self._scaled_column_limits()
         return ConeProgram(

@@ -48,17 +48,19 @@ def solve_general(formulation: Formulation, form: str, relaxation: str, tol: flo
     generation = Generation(formulation, formulation.seed(), proves=True)
     rounds: list[_Round] = []
     attained = -np.inf
+    duals = None
     for solution in _until_failure(generation, objective, tol / 10, clock):
         if solution.status is Status.INFEASIBLE:
             raise refutation(system, generation.by_source(np.abs(solution.duals)), clock)
         # Had the rows not been eased, the optimum could be lower by this much.
         gain = generation.model.easing * (np.abs(solution.duals) @ generation.model.sizes)
-        attained = objective @ solution.x + system.start_slack - gain
+        attained = float(objective @ solution.x + system.start_slack - gain)
+        duals = generation.by_source(solution.duals)
         if solution.bound < np.inf:
             draft = generation.draft(form, solution)
-            rounds.append(_Round(solution.bound + system.start_slack, draft, generation.by_source(solution.duals)))
+            rounds.append(_Round(solution.bound + system.start_slack, draft, duals))
     status = generation.status
-    if rounds and system.layers[0].high == np.inf and (probe := _faint_queries(formulation, rounds[-1].duals)).any():
+    if duals is not None and system.layers[0].high == np.inf and (probe := _faint_queries(formulation, duals)).any():
         # A solver overlooks a weight below its tolerance, yet any weight on an infinite value is infinite.
         for _ in _until_failure(generation, probe, tol, clock):
             pass
@@ -88,7 +90,7 @@ def _best_proven(formulation: Formulation, form: str, rounds: list[_Round], tol:
     high = system.layers[0].high
     # Where the rows were eased, an earlier round's program may have no solution, and then its bound means nothing.
     easing = max((each.draft.easing for each in rounds), default=0.0)
-    for best in sorted(reversed(rounds), key=lambda each: each.bound):
+    for best in sorted(rounds, key=lambda each: each.bound):
         proof, certificate = finished(formulation, replace(best.draft, easing=easing))
         if proof.bound < np.inf:
             # The log's own doubles are rounded. Without this, the two sides of a tight problem could cross.

@@ -116,7 +116,9 @@ class LP(Solver):
             known = solve_envelope(envelope_part(system), "reduced", self.tol, clock)
         if known is None or result.converged or result.bound <= known.bound:
             return result
-        return SideResult(known.bound, False, known.certificate, (known.bound,), relaxation, statistics=result.statistics)
+        return SideResult(
+            known.bound, False, known.certificate, (known.bound,), relaxation, statistics=result.statistics
+        )
 
 
 def envelope_part(system: BellmanSystem) -> BellmanSystem:

@@ -22,7 +22,6 @@ TOLERANCE = 1e-9
 """The feasibility tolerance of the numerical solvers, in their own units."""
 
 
-
 class Status(Enum):
     OPTIMAL = "optimal"
     INFEASIBLE = "infeasible"

@@ -1,5 +1,6 @@
 """HiGHS reports most faults by a status alone. None of them may become a number."""
 
+import clarabel
 import highspy
 import numpy as np
 import pytest
@@ -8,8 +9,6 @@ from scipy.sparse import csr_array
 
 import lipopt
 from lipopt.formulations.highs import Highs
-from lipopt.solvers import conic, simplex
-from lipopt.solvers.simplex import RowModel
 
 
 def one_variable():
@@ -45,11 +44,10 @@ def test_each_run_gets_its_own_time():
 
 
 @pytest.mark.parametrize("status", ["SolveError", "Unknown", "IterationLimit", "ModelEmpty", "UnboundedOrInfeasible"])
-@pytest.mark.parametrize("bellman", ["auto", "equality"])
-def test_a_run_without_an_answer_is_a_solver_error(status, bellman, monkeypatch):
+def test_a_run_without_an_answer_is_a_solver_error(status, monkeypatch):
     monkeypatch.setattr(Highs, "run", lambda *_: status)
     with pytest.raises(lipopt.SolverError, match=status):
-        lipopt.solve(synthetic(10, bellman=bellman), "lp")
+        lipopt.solve(synthetic(10), "lp")
 
 
 def test_one_failed_run_is_tried_again(monkeypatch):
@@ -58,11 +56,22 @@ def test_one_failed_run_is_tried_again(monkeypatch):
     assert ends(lipopt.solve(problem, "lp")) == pytest.approx(ends(lipopt.solve(problem)))
 
 
-def test_clarabel_takes_over_a_program_with_gradients(monkeypatch):
-    problem = synthetic(15, lipopt.Smooth(2.05))
+@pytest.mark.parametrize("function_class", [lipopt.Smooth(2.05), lipopt.Lipschitz(2)])
+def test_clarabel_takes_over_from_highs(function_class, monkeypatch):
+    problem = synthetic(15, function_class, bellman="equality")
     expected = ends(lipopt.solve(problem, "lp"))
     monkeypatch.setattr(Highs, "run", lambda *_: "SolveError")
     assert ends(lipopt.solve(problem, "lp")) == pytest.approx(expected, rel=1e-6)
+
+
+def limit_clarabel(monkeypatch, iterations):
+    solver = clarabel.DefaultSolver
+
+    def limited(*arguments):
+        arguments[-1].max_iter = iterations
+        return solver(*arguments)
+
+    monkeypatch.setattr(clarabel, "DefaultSolver", limited)
 
 
 @pytest.mark.parametrize("slope", [False, True])
@@ -71,32 +80,54 @@ def test_a_failure_after_the_first_round_gives_a_valid_interval(slope, monkeypat
     problem = synthetic(15, smooth & lipopt.Lipschitz(2) if slope else smooth)
     widest = lipopt.solve(synthetic(15)).width + 1e-5 if slope else np.inf
     best = lipopt.solve(problem, "lp")
-    monkeypatch.setattr(conic, "_SETTINGS", ({"max_iter": 2},))
+    limit_clarabel(monkeypatch, 0)
+    first_rows = {}
 
-    def failing(highs, seconds):
+    def failing(highs, *limits):
         # Only the program with gradients has this many columns.
-        return "SolveError" if highs.raw.getBasis().valid and highs.raw.getNumCol() > 50 else run(highs, seconds)
+        columns, rows = highs.raw.getNumCol(), highs.raw.getNumRow()
+        return "SolveError" if columns > 50 and rows != first_rows.setdefault(columns, rows) else run(highs, *limits)
 
     monkeypatch.setattr(Highs, "run", failing)
-    monkeypatch.setattr(simplex, "_MOST_FAILURES", 0)
     bounds = lipopt.solve(problem, "lp")
     assert not bounds.converged
     assert bounds.width < widest
     assert -np.inf < bounds.lower < best.lower < best.upper < bounds.upper < np.inf
+    assert lipopt.verify(bounds, "certificate").valid
 
 
-def test_a_cone_at_its_limits_gives_no_number(monkeypatch):
+@pytest.mark.parametrize("iterations", [0, 2, 5])
+def test_a_cone_solver_that_stops_early_gives_a_wider_interval(iterations, monkeypatch):
     problem = synthetic(15, lipopt.KernelBall(1.5, 30))
-    monkeypatch.setattr(conic, "_SETTINGS", ({"max_iter": 2},))
-    with pytest.raises(lipopt.SolverError, match="MaxIterations"):
-        lipopt.solve(problem)
+    best = lipopt.solve(problem)
+    limit_clarabel(monkeypatch, iterations)
+    bounds = lipopt.solve(problem)
+    assert not bounds.converged
+    assert bounds.lower < best.lower < best.upper < bounds.upper
 
 
-def test_duals_that_prove_nothing_are_a_solver_error(monkeypatch):
-    solution = RowModel._solution
-    monkeypatch.setattr(RowModel, "_solution", lambda self, status, y, duals: solution(self, status, y, 0.9 * duals))
-    with pytest.raises(lipopt.SolverError, match="residual"):
-        lipopt.solve(synthetic(10, bellman="equality"))
+@pytest.mark.parametrize("spoil", [lambda y: 0.9 * y, lambda y: -y, lambda y: np.roll(y, 1), lambda y: y * np.nan])
+def test_wrong_duals_never_narrow_the_interval(spoil, monkeypatch):
+    problem = synthetic(10, bellman="equality")
+    best = lipopt.solve(problem)
+    reported = highspy.Highs.getSolution
+
+    def spoiled(highs):
+        solution = reported(highs)
+        solution.row_dual = spoil(np.array(solution.row_dual))
+        return solution
+
+    monkeypatch.setattr(highspy.Highs, "getSolution", spoiled)
+    bounds = lipopt.solve(problem)
+    assert bounds.lower - 1e-7 <= best.lower < best.upper <= bounds.upper + 1e-7
+
+
+def test_a_false_claim_of_infeasibility_refutes_nothing(monkeypatch):
+    problem = synthetic(10, bellman="equality")
+    expected = ends(lipopt.solve(problem))
+    monkeypatch.setattr(Highs, "run", lambda *_: "Infeasible")
+    monkeypatch.setattr(highspy.Highs, "getDualRay", lambda highs: (None, True, np.ones(highs.getNumRow())))
+    assert ends(lipopt.solve(problem)) == pytest.approx(expected, rel=1e-6)
 
 
 def test_another_user_of_highs_in_the_process_does_no_harm():

@@ -104,7 +104,7 @@ def test_a_sampler_with_its_own_randomness():
 
 
 def test_a_result_without_a_certificate_needs_the_lp():
-    bounds = lipopt.solve(synthetic(20, bellman="equality"))
+    bounds = lipopt.solve(synthetic(20), Faulty(lambda system: system, certified=False))
     assert verify(bounds).methods == ("lp",)
     with pytest.raises(VerificationError, match="no certificate"):
         verify(bounds, "certificate")
