@@ -31,7 +31,7 @@ _USUAL = {
     "primal_feasibility_tolerance": TOLERANCE,
     "dual_feasibility_tolerance": TOLERANCE,
 }
-# What to try in turn, from scratch, when a run ends without an answer. The primal method copes best with free variables.
+# What to try in turn, from scratch, when a run ends without an answer. The primal method suits free variables.
 _RESCALED = {"simplex_scale_strategy": 2, "primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-8}
 _RETRIES = (_RESCALED | {"simplex_strategy": _DUAL}, _RESCALED | {"simplex_strategy": _PRIMAL})
 _MOST_FAILURES = 10
