@@ -30,7 +30,8 @@ def nearest_anchors(system: BellmanSystem, metric: Metric, points: Points) -> tu
     layer = replace(system.layers[0], conditions=(Condition(MetricCost(metric, (1.0, 1.0))),), high=math.inf)
     count = len(system.anchors)
     with Runtime(progress=False) as runtime:
-        choice = Envelope(system.anchors, runtime, count * len(points))(layer, points, np.zeros(count))[1]
+        envelope = Envelope(system.anchors, runtime, count * len(points))
+        _, choice = envelope(layer, points, np.zeros(count))
     return link(layer, system.anchors, points, choice).values(np.zeros(count)), choice
 
 
@@ -119,7 +120,8 @@ def fonteneau_limit(problem: Problem | Bounds, radius: float | None = None) -> f
         )
     constants = problem.system_constants[0]
     radius = covering_radius(system_part(problem)) if radius is None else as_constant("radius", radius)
-    reward, growth = max(constants.reward_pair), max(constants.dynamics_pair) * (1 + (problem.policy.lipschitz or 0.0))
+    reward = max(constants.reward_pair)
+    growth = max(constants.dynamics_pair) * (1 + (problem.policy.lipschitz or 0.0))
     slopes = times(reward, geometric_sum(problem.gamma * growth, np.arange(problem.steps, 0, -1.0)))
     constant = times(_discounts(problem.gamma, problem.steps), reward + slopes * (1 + growth)).sum()
     return float(times(constant, radius)) * _ROUND_UP

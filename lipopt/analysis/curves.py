@@ -4,8 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,7 +24,7 @@ from lipopt.summary import standing_assumptions
 
 # Four to each doubling, from a quarter to nearly 7.
 _DEFAULT_SCALES = 2.0 ** (np.arange(-8, 12) / 4)
-# Printing a curve should take seconds at most, which limits the size and the time of the search for its floor.
+# The floor should add seconds at most to a curve, which limits the size and the time of the search for it.
 _EXACT_FLOOR_QUERIES = 1000
 _EXACT_FLOOR_SECONDS = 10.0
 _FLOOR_ROWS = 2000
@@ -49,6 +48,13 @@ class Sensitivity(Report):
         Whether every interval is optimal. If not, they are valid all the same.
     confidence
         None unless something was sampled.
+    floor
+        The data refute every scale below this, and it is inf if no scale fits. They never confirm a scale, so it is
+        no estimate of the truth.
+    floor_is_exact
+        True for a small log, whose floor is the least scale at which some function fits. Otherwise the floor can be
+        lower than that. It is within 1% of where the envelopes of at most 2,000 of the rows cross, or it is the
+        curve's largest refuted scale, if that is higher.
     """
 
     problem: Problem
@@ -59,57 +65,14 @@ class Sensitivity(Report):
     refuted: Flags
     converged: bool
     confidence: float | None
+    floor: float
+    floor_is_exact: bool
     _solved: Mapping[float, Bounds]
 
     @property
     def width(self) -> Masked:
         width: Masked = self.upper - self.lower
         return width
-
-    @cached_property
-    def floor(self) -> float:
-        """The data refute every scale below this. They never confirm one, so it is no estimate of the truth.
-
-        It is found on first use, and is inf if no scale fits. `floor_is_exact` says which floor it is.
-        """
-        if self._exact_floor is not None:
-            return self._exact_floor
-        scaling = self._scaling()
-        if self._floor_stride > 1:
-            sample = self.problem.replace(data=self.problem.data[:: self._floor_stride])
-            scaling = Scaling(sample, self.solver, refuted=scaling.refuted)
-        return max(first_power(scaling.passes, FLOOR_STEP, downward=True) / FLOOR_STEP, scaling.refuted)
-
-    @property
-    def _floor_stride(self) -> int:
-        """Solves near the floor are the slowest, and what refutes a sample of the rows refutes the log."""
-        return math.ceil(len(self.problem.data) / _FLOOR_ROWS)
-
-    @property
-    def floor_is_exact(self) -> bool:
-        """True for a small log, whose floor is the least scale at which some function fits, by a linear program.
-
-        Otherwise the floor can be lower than that. It is within 1% of where the envelopes of at most 2,000 of the
-        rows cross, or it is the curve's largest refuted scale, if that is higher.
-        """
-        return self._exact_floor is not None
-
-    @cached_property
-    def _exact_floor(self) -> float | None:
-        problem = self.problem
-        if len(problem.data) * (problem.steps or 1) > _EXACT_FLOOR_QUERIES:
-            return None
-        system = next((bounds.system for bounds in self._solved.values()), None) or build_system(problem)
-        if sum(len(layer.successors) for layer in system.layers) + len(system.starts) > 2 * _EXACT_FLOOR_QUERIES:
-            return None
-        try:
-            floor = smallest_consistent_scale(problem, time_limit=_EXACT_FLOOR_SECONDS)
-        except AssumptionError:
-            return math.inf
-        except (InputError, SolverError):
-            # The program cannot take every class, and the other floor is a floor all the same.
-            return None
-        return float(floor) if floor.converged else None
 
     def largest_scale(self, threshold: float) -> float | None:
         """The largest scale at which the lower bound is at least `threshold`, on or off the curve's own scales.
@@ -123,7 +86,9 @@ class Sensitivity(Report):
         nested = is_nested(self.problem)
         if nested and (self.upper < threshold).filled(False).any():
             return None
-        scaling = self._scaling()
+        scaling = Scaling(self.problem, self.solver, self._solved)
+        if nested:
+            scaling.refuted = self.scales.max(where=self.refuted, initial=-math.inf)
 
         def margin(scale: float) -> float | None:
             point = scaling.point(scale)
@@ -134,13 +99,7 @@ class Sensitivity(Report):
 
         known = dict(zip(self.scales.tolist(), (self.lower - threshold).tolist(), strict=True))
         largest = largest_scale(margin, known)
-        return None if largest is None or largest < (self._exact_floor or 0.0) else largest
-
-    def _scaling(self) -> Scaling:
-        scaling = Scaling(self.problem, self.solver, self._solved)
-        if is_nested(self.problem):
-            scaling.refuted = self.scales.max(where=self.refuted, initial=-math.inf)
-        return scaling
+        return None if largest is None or (self.floor_is_exact and largest < self.floor) else largest
 
     def _headline(self) -> str:
         scales = f"{len(self.scales)} scale{'s' * (len(self.scales) != 1)}"
@@ -153,7 +112,8 @@ class Sensitivity(Report):
         elif self.floor_is_exact:
             floor = f"no function of the class fits the log below scale {at_least(self.floor, 4)}"
         else:
-            searched = f"one row in {self._floor_stride:,}" if self._floor_stride > 1 else "every row"
+            stride = _floor_stride(self.problem)
+            searched = f"one row in {stride:,}" if stride > 1 else "every row"
             floor = (
                 f"the data refute every scale below {at_least(self.floor, 3)}, by a search on {searched}; "
                 "the exact floor can be higher"
@@ -191,18 +151,32 @@ def sensitivity(
     factors = as_constants("scales", _DEFAULT_SCALES if scales is None else scales)
     distinct, which = np.unique(factors, return_inverse=True)
 
-    def job(tasks: Tasks, shared: Any) -> tuple[list[Point | None], Mapping[float, Bounds]]:
+    def job(tasks: Tasks, shared: Any) -> tuple[list[Point | None], _Floor, Mapping[float, Bounds]]:
         ends = tasks.submit(_solve_ends, shared, solver, distinct.tolist())
-        points = tasks.gather([tasks.submit(_solve_between, ends, scale) for scale in distinct.tolist()])
-        return points, ends.solved if isinstance(ends, Scaling) else {}
+        between = [tasks.submit(_solve_between, ends, scale) for scale in distinct.tolist()]
+        floor, *points = tasks.gather([tasks.submit(_find_floor, ends), *between])
+        # A cluster's solves stay there.
+        return points, floor, ends.solved if isinstance(ends, Scaling) else {}
 
-    points, start = spread(client, problem, job)
-    solved = [point for point in points if point is not None]
-    refuted = frozen(np.array([point is None for point in points])[which])
-    ends = frozen(np.array([(-math.inf, math.inf) if point is None else point[:2] for point in points])[which])
-    lower, upper = (np.ma.masked_array(end, refuted) for end in ends.T)
-    converged, confidence = all(point.converged for point in solved), solved[0].confidence if solved else None
-    return Sensitivity(problem, solver, factors, lower, upper, refuted, converged, confidence, start)
+    points, floor, solved = spread(client, problem, job)
+    points = [points[index] for index in which]
+    passing = [point for point in points if point is not None]
+    refuted = frozen(np.array([point is None for point in points]))
+    lower = frozen(np.array([point.lower if point else -math.inf for point in points]))
+    upper = frozen(np.array([point.upper if point else math.inf for point in points]))
+    return Sensitivity(
+        problem,
+        solver,
+        scales=factors,
+        lower=np.ma.masked_array(lower, refuted),
+        upper=np.ma.masked_array(upper, refuted),
+        refuted=refuted,
+        converged=all(point.converged for point in passing),
+        confidence=passing[0].confidence if passing else None,
+        floor=floor.scale,
+        floor_is_exact=floor.exact,
+        _solved=solved,
+    )
 
 
 def _solve_ends(problem: Problem, solver: str | Solver, scales: list[float]) -> Scaling:
@@ -220,3 +194,42 @@ def _solve_ends(problem: Problem, solver: str | Solver, scales: list[float]) -> 
 def _solve_between(ends: Scaling, scale: float) -> Point | None:
     """Each scale starts from the ends alone, and so shares the policy's draws and owes nothing to the other tasks."""
     return replace(ends).point(scale)
+
+
+class _Floor(NamedTuple):
+    scale: float
+    exact: bool
+
+
+def _find_floor(ends: Scaling) -> _Floor:
+    if (exact := _exact_floor(ends)) is not None:
+        return _Floor(exact, exact=True)
+    scaling = replace(ends)
+    if (stride := _floor_stride(ends.problem)) > 1:
+        sample = ends.problem.replace(data=ends.problem.data[::stride])
+        scaling = Scaling(sample, ends.solver, refuted=ends.refuted)
+    least_passing = first_power(scaling.passes, FLOOR_STEP, downward=True)
+    return _Floor(max(least_passing / FLOOR_STEP, scaling.refuted), exact=False)
+
+
+def _floor_stride(problem: Problem) -> int:
+    """Solves near the floor are the slowest, and what refutes a sample of the rows refutes the log."""
+    return math.ceil(len(problem.data) / _FLOOR_ROWS)
+
+
+def _exact_floor(ends: Scaling) -> float | None:
+    """The least scale at which some function fits, or None if that is not quick to find."""
+    problem = ends.problem
+    if len(problem.data) * (problem.steps or 1) > _EXACT_FLOOR_QUERIES:
+        return None
+    system = next((bounds.system for bounds in ends.solved.values()), None) or build_system(problem)
+    if sum(len(layer.successors) for layer in system.layers) + len(system.starts) > 2 * _EXACT_FLOOR_QUERIES:
+        return None
+    try:
+        floor = smallest_consistent_scale(problem, time_limit=_EXACT_FLOOR_SECONDS, like=system)
+    except AssumptionError:
+        return math.inf
+    except (InputError, SolverError):
+        # The program cannot take every class, and the other floor is a floor all the same.
+        return None
+    return float(floor) if floor.converged else None

@@ -122,10 +122,15 @@ def _with_unit_constants(function_class: Any) -> tuple[FunctionClass, list[str]]
     return function_class, [] if isinstance(function_class, _WITHOUT_CONSTANT) else ["scale of the class"]
 
 
-def smallest_consistent_scale(problem: Problem, *, time_limit: float | None = None) -> Floor:
-    """The least k for which some function of `problem.function_class.scaled(k)` fits the log."""
+def smallest_consistent_scale(
+    problem: Problem, *, time_limit: float | None = None, like: BellmanSystem | None = None
+) -> Floor:
+    """The least k for which some function of `problem.function_class.scaled(k)` fits the log.
+
+    `like` is as for `build_system`.
+    """
     deadline = time.monotonic() + (math.inf if time_limit is None else as_constant("time_limit", time_limit))
-    system = replace(build_system(problem), equality=True)
+    system = replace(build_system(problem, like), equality=True)
     refute_determinism(problem, system)
     floor = _search(_Scales(problem, system), deadline)
     if problem.system_constants and not _passes_directly(problem, system, floor):

@@ -15,6 +15,7 @@ from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
 from lipopt.rules import Convexity
 from lipopt.solvers import Solver
+from lipopt.solvers.iterative import EnvelopeSolver
 
 LARGEST_SCALE = 1e9
 """Searches stay between this and its reciprocal."""
@@ -25,6 +26,8 @@ FLOOR_STEP = 1.01
 _SCALE_TOLERANCE = 1e-5
 _WORTH_SAMPLING = 1000
 _SAMPLE_STRIDE = 11
+# A default curve has this many scales, and a search for one scale tries about as many.
+_USUAL_SOLVES = 20
 
 
 def has_scale(problem: Problem) -> bool:
@@ -89,6 +92,9 @@ class Scaling:
             if is_nested(problem):
                 self.refuted = scale
             return None
+        if not self.solved and isinstance(bounds.solver, EnvelopeSolver):
+            self.solver = bounds.solver.for_many_solves(bounds.system, _USUAL_SOLVES)
+            bounds = replace(bounds, solver=self.solver)
         if is_nested(problem) and bounds.checked:
             self.passed = min(self.passed, scale)
         solved = {**self.solved, scale: bounds}

@@ -15,6 +15,9 @@ from lipopt.search.shortlist import Shortlist
 _Value = TypeVar("_Value")
 
 MOST_PAIRS = 1 << 23
+"""The largest matrix of costs to keep: 64 MB."""
+
+# A block of half a megabyte stays in the processor's cache.
 _CACHED_PAIRS = 1 << 16
 
 
@@ -45,7 +48,8 @@ class DenseSearch:
 
     @np.errstate(over="ignore")
     def find(self, cost: Cost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
-        count, step = len(queries), _CACHED_PAIRS // len(q) + 1
+        count = len(queries)
+        step = _CACHED_PAIRS // len(q) + 1
         found = Shortlist.empty(count, length)
         for first in range(0, count, step):
             part = slice(first, first + step)

@@ -20,14 +20,19 @@ if TYPE_CHECKING:
 
 # Queries below which a cluster is not worth a round trip.
 _WORTH_SENDING = 2000
+# Policy iteration without shortlists takes 13 to 30 searches.
 _USUAL_ROUNDS = 20
 
 
 def expected_pairs(system: BellmanSystem) -> float:
     """About how many pairs dense searches would visit for one side, counting a new cost as several."""
     queries = max(len(system.layers[0].successors), len(system.anchors)) + len(system.starts)
-    moving = system.policy.at(0) is not system.policy
-    searches = _USUAL_ROUNDS if system.discounted else (4 if moving else 2) * len(system.layers)
+    if system.discounted:
+        searches = _USUAL_ROUNDS
+    else:
+        # Each step has new costs, and under a time-varying policy new distances too.
+        moving = system.policy.at(0) is not system.policy
+        searches = (4 if moving else 2) * len(system.layers)
     return len(system.anchors) * queries * searches
 
 
@@ -44,7 +49,10 @@ class Envelope:
     """
 
     def __init__(self, anchors: Points, runtime: Runtime, pairs: float, repeated: bool = False) -> None:
-        self._anchors, self._runtime, self._pairs, self._repeated = anchors, runtime, pairs, repeated
+        self._anchors = anchors
+        self._runtime = runtime
+        self._pairs = pairs
+        self._repeated = repeated
         self._searches: dict[int, Search | RepeatedSearch] = {}
         self._blend_searches: list[BlendSearch] = []
 
@@ -70,7 +78,8 @@ class Envelope:
                 continue
             if condition.baselines:
                 here = condition.offset(queries)
-                shifted, found = values - here, np.full(len(queries), CAP)
+                shifted = values - here
+                found = np.full(len(queries), CAP)
                 self._lower(index, cost, queries, q - condition.offset(self._anchors), shifted, found, exact)
                 np.copyto(values, shifted + here, where=found != CAP)
                 np.copyto(chosen, found, where=found != CAP)
@@ -111,8 +120,10 @@ class Envelope:
         width = max(search.width for search in self._blend_searches)
         blend = Blend.of_single(chosen, width)
         for (condition, rule), search in zip(smooth, self._blend_searches, strict=True):
-            here, there = condition.offset(queries), condition.offset(self._anchors)
-            limit, shifted = gradient_limit(condition, layer.conditions), values - here
+            here = condition.offset(queries)
+            there = condition.offset(self._anchors)
+            limit = gradient_limit(condition, layer.conditions)
+            shifted = values - here
             search.lower(rule, limit, q - there, None if opposite is None else opposite + there, shifted, blend)
             np.copyto(values, shifted + here, where=shifted < values - here)
         return Choice(blend.anchors[:, 0].copy(), blend)

@@ -52,7 +52,8 @@ def _gather(child: Indices, headed: Indices, members: Indices, slots: Indices, o
         if left > 0 and open_members[left] + open_members[left + 1] > WIDTH:
             for side in range(left, left + 2):
                 if open_members[side] > 1:
-                    headed[side], open_members[side] = groups, 1
+                    headed[side] = groups
+                    open_members[side] = 1
                     groups += 1
         open_members[node] = open_members[left] + open_members[left + 1] if left > 0 else 1
     for node in range(len(child)):

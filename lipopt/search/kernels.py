@@ -43,6 +43,7 @@ _BEST, _FACTOR, _RADIUS, _COSTS, _VALUES, PACKET_ROWS = range(6)
 # Columns of the packet's box.
 _LOW, _HIGH = range(2)
 
+# An unsigned index spares numba the test for a negative one.
 _at = np.uintp
 # Not the literal 0, for which numba would compile each helper a second time.
 _FIRST: Any = np.intp(0)
@@ -149,7 +150,9 @@ def _square_from_packet(box: Floats, lows: Floats, highs: Floats, row: int, firs
 @inlined
 def _square_to_leaf(lanes: Floats, query: int, tree: Tree, leaf: int, first: int, stop: int, form: Form) -> Lanes:
     """The squared length from one query to each of a leaf's anchors."""
-    row, c, k = _at(leaf * len(tree.scales)), _at(first), _at(query)
+    row = _at(leaf * len(tree.scales))
+    c = _at(first)
+    k = _at(query)
     # Two sums, so that one addition need not wait for the last.
     even, odd = spread(0.0), spread(0.0)
     while c + _at(1) < _at(stop):
@@ -206,7 +209,9 @@ def _within(square: Lanes, v: Lanes, room: Lanes, form: Form) -> int:
 @inlined
 def _least_costs(lows: Floats, highs: Floats, index: int, scratch: Scratch, form: Form) -> Lanes:
     """A lower bound on the cost from any query of the packet to each box of group or leaf number `index`."""
-    box, dims, v = scratch.box, lows.shape[1], spread(0.0)
+    box = scratch.box
+    dims = lows.shape[1]
+    v = spread(0.0)
     u = sqrt(_square_from_packet(box, lows, highs, index * dims, _FIRST, form.split, form))
     if form.two_lengths is not None:
         v = sqrt(_square_from_packet(box, lows, highs, index * dims, form.split, dims, form))
@@ -216,7 +221,8 @@ def _least_costs(lows: Floats, highs: Floats, index: int, scratch: Scratch, form
 @inlined
 def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: Form) -> int:
     """The queries whose best an anchor in `node` might beat."""
-    dims, v = len(tree.scales), spread(0.0)
+    dims = len(tree.scales)
+    v = spread(0.0)
     square = _square_to_box(lanes, tree, node, _FIRST, form.split, form)
     if form.two_lengths is not None:
         if form.general is None and form.split == dims - 1:
@@ -238,8 +244,12 @@ def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: F
 @inlined
 def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch, form: Form) -> None:
     """Let a leaf's anchors join one query's leading ones."""
-    lanes, values, k = scratch.lanes, scratch.values, _at(query)
-    dims, last, v = len(tree.scales), _at(values.shape[1] - 1), spread(0.0)
+    lanes = scratch.lanes
+    values = scratch.values
+    k = _at(query)
+    dims = len(tree.scales)
+    last = _at(values.shape[1] - 1)
+    v = spread(0.0)
     square = _square_to_leaf(lanes, query, tree, leaf, _FIRST, form.split, form)
     if form.two_lengths is not None:
         if form.general is None and form.split == dims - 1:
@@ -258,13 +268,17 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch
     while entering:
         lane = _at(first_lane(entering))
         entering &= entering - 1
-        value, place = lanes[_VALUES, lane], last
+        value = lanes[_VALUES, lane]
+        place = last
         if value < values[k, last]:
             while place and value < values[k, place - _at(1)]:
                 above = place - _at(1)
-                values[k, place], scratch.costs[k, place] = values[k, above], scratch.costs[k, above]
-                scratch.places[k, place], place = scratch.places[k, above], above
-            values[k, place], scratch.costs[k, place] = value, lanes[_COSTS, lane]
+                values[k, place] = values[k, above]
+                scratch.costs[k, place] = scratch.costs[k, above]
+                scratch.places[k, place] = scratch.places[k, above]
+                place = above
+            values[k, place] = value
+            scratch.costs[k, place] = lanes[_COSTS, lane]
             scratch.places[k, place] = leaf * WIDTH + np.intp(lane)
     lanes[_BEST, k] = values[k, 0]
 
@@ -274,24 +288,33 @@ def _open_group(
     groups: Groups, least: Floats, head: int, worst: float, bottom: int, scratch: Scratch, form: Form
 ) -> int:
     """Stack the members whose bound is under `worst` from `bottom` up, the lowest on top, and return the new top."""
-    stack, bounds, top, group = scratch.stack, scratch.bounds, bottom, groups.headed[_at(head)]
+    stack = scratch.stack
+    bounds = scratch.bounds
+    top = bottom
+    group = groups.headed[_at(head)]
     totals = _least_costs(groups.lows, groups.highs, group, scratch, form) + load(least, group)
     store(scratch.lanes, _VALUES, totals)
     members = which_less(totals, worst)
     while members:
-        lane, place = _at(first_lane(members)), top
-        bound, members, top = scratch.lanes[_VALUES, lane], members & (members - 1), top + 1
+        lane = _at(first_lane(members))
+        place = top
+        bound = scratch.lanes[_VALUES, lane]
+        members &= members - 1
+        top += 1
         while place > bottom and bounds[_at(place - 1)] < bound:
-            stack[_at(place)], bounds[_at(place)] = stack[_at(place - 1)], bounds[_at(place - 1)]
+            stack[_at(place)] = stack[_at(place - 1)]
+            bounds[_at(place)] = bounds[_at(place - 1)]
             place -= 1
-        stack[_at(place)], bounds[_at(place)] = groups.members[_at(group), lane], bound
+        stack[_at(place)] = groups.members[_at(group), lane]
+        bounds[_at(place)] = bound
     return top
 
 
 @inlined
 def _take_up(tree: Tree, packets: Packets, first: int, count: int, scratch: Scratch) -> None:
     """Put a packet in the lanes. Those left over get a best that nothing beats."""
-    lanes, local = scratch.lanes, len(packets.factor) > 0
+    lanes = scratch.lanes
+    local = len(packets.factor) > 0
     for lane in range(WIDTH):
         position = _at(first + min(lane, count - 1))
         k = _at(packets.order[position])
@@ -301,11 +324,15 @@ def _take_up(tree: Tree, packets: Packets, first: int, count: int, scratch: Scra
         for c in range(len(tree.scales)):
             lanes[PACKET_ROWS + c, lane] = (packets.coordinates[position, c] - tree.origin[c]) * tree.scales[c]
         for place in range(scratch.values.shape[1]):
-            scratch.values[lane, place], scratch.places[lane, place] = packets.ceiling[k], -1
-    box, dims = scratch.box, len(tree.scales)
+            scratch.values[lane, place] = packets.ceiling[k]
+            scratch.places[lane, place] = -1
+    box = scratch.box
+    dims = len(tree.scales)
     for c in range(dims):
-        box[c, _LOW], box[c, _HIGH] = smallest(load(lanes, PACKET_ROWS + c)), largest(load(lanes, PACKET_ROWS + c))
-    box[dims, _LOW], box[dims, _HIGH] = smallest(load(lanes, _FACTOR)), largest(load(lanes, _RADIUS))
+        box[c, _LOW] = smallest(load(lanes, PACKET_ROWS + c))
+        box[c, _HIGH] = largest(load(lanes, PACKET_ROWS + c))
+    box[dims, _LOW] = smallest(load(lanes, _FACTOR))
+    box[dims, _HIGH] = largest(load(lanes, _RADIUS))
 
 
 @inlined
@@ -338,7 +365,10 @@ def search_packets(
 
     `member_least` (groups, WIDTH) repeats `heights.least` for the groups' members.
     """
-    lanes, stack, bounds, hints = scratch.lanes, scratch.stack, scratch.bounds, packets.hints
+    lanes = scratch.lanes
+    stack = scratch.stack
+    bounds = scratch.bounds
+    hints = packets.hints
     effort = 0
     while packet < stop and effort < _EFFORT:
         first = packets.edges[packet]
@@ -348,7 +378,11 @@ def search_packets(
             if hints[first + query] >= 0:
                 _offer(tree, heights, hints[first + query], query, scratch, form)
 
-        stack[0], bounds[0], pending, leaves, worst = 0, -np.inf, 1, 0, largest(load(lanes, _BEST))
+        stack[0] = 0
+        bounds[0] = -np.inf
+        pending = 1
+        leaves = 0
+        worst = largest(load(lanes, _BEST))
         while pending and leaves < most_leaves:
             pending -= 1
             node = stack[_at(pending)]
@@ -362,15 +396,17 @@ def search_packets(
                 pending = _open_group(groups, member_least, node, worst, pending, scratch, form)
                 continue
             leaves += 1
+            leaf = -1 - left
+            # Testing the leaf's anchors against the whole packet pays from three queries on.
             rest = queries & (queries - 1)
             if rest & (rest - 1):
-                totals = _least_costs(tree.points, tree.points, -1 - left, scratch, form) + load(heights.q, -1 - left)
+                totals = _least_costs(tree.points, tree.points, leaf, scratch, form) + load(heights.q, leaf)
                 queries &= which_less(smallest(totals), load(lanes, _BEST))
             while queries:
                 query = first_lane(queries)
                 queries &= queries - 1
-                if hints[_at(first + query)] != -1 - left:
-                    _offer(tree, heights, -1 - left, query, scratch, form)
+                if hints[_at(first + query)] != leaf:
+                    _offer(tree, heights, leaf, query, scratch, form)
             worst = largest(load(lanes, _BEST))
 
         _put_down(tree, packets, first, count, found, scratch)

@@ -77,14 +77,19 @@ def anchor_tree(metric: Norm, anchors: Points) -> Tree:
 
 
 def _grow(metric: Norm, anchors: Points) -> Tree:
-    nodes, scales = partition_of(metric, anchors), _scales(metric, anchors)
+    nodes = partition_of(metric, anchors)
+    scales = _scales(metric, anchors)
     coordinates = _kernel_coordinates(metric, anchors)
-    count, leaves, dims = len(nodes.child), len(nodes.edges) - 1, len(scales)
+    count = len(nodes.child)
+    leaves = len(nodes.edges) - 1
+    dims = len(scales)
     # Scaling about an origin near the data keeps the digits of a large offset.
     sample = coordinates[:: len(coordinates) // 64 + 1]
     origin = np.minimum(np.maximum(0.0, sample.min(axis=0)), sample.max(axis=0))
     places = np.minimum(nodes.edges[:-1, None] + np.arange(WIDTH), nodes.edges[1:, None] - 1)
-    boxes, points, rows = np.empty((count, dims, 2)), aligned(leaves, dims), nodes.order.take(places)
+    boxes = np.empty((count, dims, 2))
+    points = aligned(leaves, dims)
+    rows = nodes.order.take(places)
     _fit_boxes(nodes.child, rows, coordinates, origin, scales, points, boxes)
     return Tree(nodes.child, nodes.axis, boxes, points, rows, origin, scales, nodes.depth)
 
@@ -102,7 +107,8 @@ def _fit_boxes(
     child: Indices, rows: Indices, coordinates: Floats, origin: Floats, scales: Floats, points: Floats, boxes: Floats
 ) -> None:
     for node in range(len(child) - 1, -1, -1):
-        left, leaf = child[node], -1 - child[node]
+        left = child[node]
+        leaf = -1 - child[node]
         for c in range(len(scales)):
             if left > 0:
                 lower = min(boxes[left, c, 0], boxes[left + 1, c, 0])
@@ -112,13 +118,15 @@ def _fit_boxes(
                 for lane in range(WIDTH):
                     points[leaf, c, lane] = x = (coordinates[rows[leaf, lane], c] - origin[c]) * scales[c]
                     lower, upper = min(lower, x), max(upper, x)
-            boxes[node, c, 0], boxes[node, c, 1] = lower, upper
+            boxes[node, c, 0] = lower
+            boxes[node, c, 1] = upper
 
 
 @kernel
 def _fit_least(child: Indices, rows: Indices, q: Floats, least: Floats) -> None:
     for node in range(len(child) - 1, -1, -1):
-        left, leaf = child[node], -1 - child[node]
+        left = child[node]
+        leaf = -1 - child[node]
         if left > 0:
             least[node] = min(least[left], least[left + 1])
             continue

@@ -7,8 +7,12 @@ from lipopt.choices import CAP
 from lipopt.compiled import inlined, kernel
 from lipopt.search.shortlist import Listed, Shortlist
 
+# An unsigned index spares numba the test for a negative one.
 _at = np.uintp
 _LOWEST = -np.finfo(np.float64).max
+# The relative rounding of a sum q + cost, and of a comparison between two differences of such sums.
+_SUM_ROUNDING = 4 * EPSILON
+_DIFFERENCE_ROUNDING = 32 * EPSILON
 
 
 @inlined
@@ -40,14 +44,15 @@ def find_contenders(
 
     `heights` (n,) gets their q, and inf for the rest. `ceiling` (m,) gets `values`, less rounding.
     """
-    rise, count = _LOWEST, 0
+    rise = _LOWEST
+    count = 0
     for k in range(_at(len(values))):
         value = values[k]
         if value - seen_values[k] > rise:
             rise = value - seen_values[k]
-        ceiling[k] = value - 4 * EPSILON * abs(value) if value < np.inf else value
+        ceiling[k] = value - _SUM_ROUNDING * abs(value) if value < np.inf else value
     for j in range(_at(len(q))):
-        fallen = q[j] - seen_q[j] < rise - 32 * EPSILON * abs(q[j])
+        fallen = q[j] - seen_q[j] < rise - _DIFFERENCE_ROUNDING * abs(q[j])
         heights[j] = q[j] if fallen else np.inf
         count += fallen
     return count
@@ -60,18 +65,23 @@ def admit(
     """Let each found anchor replace a worse listed one, and put each query's first in `values` and `chosen`."""
     for k in range(_at(len(values))):
         for entrant in range(_at(found.shape[1])):
-            anchor, cost = found[k, entrant], found_costs[k, entrant]
+            anchor = found[k, entrant]
+            cost = found_costs[k, entrant]
             if cost == np.inf:
                 break
-            worst, leaving = q[_at(anchor)] + cost, -1
+            worst = q[_at(anchor)] + cost
+            leaving = -1
             if entrant == 0:
-                values[k], chosen[k] = worst, anchor
+                values[k] = worst
+                chosen[k] = anchor
             for place in range(costs.shape[1]):
                 total = q[_at(anchors[k, _at(place)])] + costs[k, _at(place)]
                 if total > worst:
-                    worst, leaving = total, place
+                    worst = total
+                    leaving = place
             if leaving >= 0:
-                anchors[k, _at(leaving)], costs[k, _at(leaving)] = anchor, cost
+                anchors[k, _at(leaving)] = anchor
+                costs[k, _at(leaving)] = cost
 
 
 @kernel
@@ -80,17 +90,18 @@ def rank_tile(tile: Floats, rows: Indices, q: Floats, totals: Floats, anchors: L
     last = _at(totals.shape[1] - 1)
     for k in range(_at(len(tile))):
         for j in range(_at(len(rows))):
-            total, place = q[j] + tile[k, j], last
+            total = q[j] + tile[k, j]
+            place = last
             if total < totals[k, last]:
                 while place and total < totals[k, place - _at(1)]:
                     above = place - _at(1)
-                    totals[k, place], anchors[k, place], costs[k, place] = (
-                        totals[k, above],
-                        anchors[k, above],
-                        costs[k, above],
-                    )
+                    totals[k, place] = totals[k, above]
+                    anchors[k, place] = anchors[k, above]
+                    costs[k, place] = costs[k, above]
                     place = above
-                totals[k, place], anchors[k, place], costs[k, place] = total, rows[j], tile[k, j]
+                totals[k, place] = total
+                anchors[k, place] = rows[j]
+                costs[k, place] = tile[k, j]
 
 
 @kernel
@@ -125,7 +136,7 @@ def improve_paths(
         anchor, cost = (anchors[_at(k), _at(place)], costs[_at(k), _at(place)]) if place >= 0 else (CAP, high)
         value = rewards[row] + gamma * best
         changed = anchor != successors[row]
-        if not changed or value < q[row] - 4 * EPSILON * (abs(value) + abs(best) + abs(cost)):
+        if not changed or value < q[row] - _SUM_ROUNDING * (abs(value) + abs(best) + abs(cost)):
             steps[row] = rewards[row] + gamma * cost
             successors[row] = anchor
             q[row] = value

@@ -10,7 +10,7 @@ from lipopt.work import Runtime
 SEARCHES = ("auto", "numpy", "kdtree")
 
 # NumPy visits so many pairs in about the time that it takes to load numba and the cached kernels.
-_WORTH_LOADING = 100_000_000
+WORTH_LOADING = 100_000_000
 
 
 def compiled_metric(cost: object) -> Norm | None:
@@ -21,7 +21,7 @@ def compiled_metric(cost: object) -> Norm | None:
 def local_search(cost: Cost, anchors: Points, queries: Points, runtime: Runtime, pairs: float) -> Search:
     """The search that `runtime` asks for, or the one that suits a job in which dense searches would visit `pairs`."""
     storable = len(anchors) * len(queries) <= MOST_PAIRS
-    small = storable and pairs <= _WORTH_LOADING
+    small = storable and pairs <= WORTH_LOADING
     wants_tree = not small if runtime.search == "auto" else runtime.search == "kdtree"
     metric = compiled_metric(cost)
     if wants_tree and metric is not None:

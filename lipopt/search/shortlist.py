@@ -27,7 +27,8 @@ class Shortlist(NamedTuple):
     @np.errstate(over="ignore")
     def take_leaders(self, q: Floats, values: Floats, chosen: Indices) -> None:
         """Put what a search found below `values` (m,) in their place, and its anchors in `chosen` (m,)."""
-        leaders, costs = self.anchors[:, 0], self.costs[:, 0]
+        leaders = self.anchors[:, 0]
+        costs = self.costs[:, 0]
         found = costs < np.inf
         np.putmask(chosen, found, leaders)
         np.putmask(values, found, q.take(leaders) + costs)
@@ -54,7 +55,9 @@ class RepeatedSearch:
     """
 
     def __init__(self, search: Search, cost: Cost, queries: Points, anchors: int, runtime: Runtime) -> None:
-        self._search, self._cost, self._queries = search, cost, queries
+        self._search = search
+        self._cost = cost
+        self._queries = queries
         self._length = search.shortlist_length(queries)
         self._seen_q = np.zeros(anchors)
 
@@ -78,8 +81,10 @@ class RepeatedSearch:
         listed.lower_to_listed(*self.shortlist, q, values, chosen)
         if not exact:
             return
-        heights, ceiling = np.empty_like(q), np.empty_like(values)
+        heights = np.empty_like(q)
+        ceiling = np.empty_like(values)
         if listed.find_contenders(q, values, self._seen_q, self._seen_values, heights, ceiling):
             found = self._search.find(self._cost, self._queries, heights, ceiling, self._length // 2 - 1)
             listed.admit(*self.shortlist, *found, q, values, chosen)
-        self._seen_q[:], self._seen_values[:] = q, values
+        self._seen_q[:] = q
+        self._seen_values[:] = values

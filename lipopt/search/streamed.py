@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lipopt.arrays import Floats
+from lipopt.arrays import Floats, Indices
 from lipopt.costs import Cost, MetricCost
 from lipopt.points import Points
 from lipopt.search.listed import rank_tile
@@ -10,29 +10,38 @@ from lipopt.search.shortlist import Shortlist
 from lipopt.work import Runtime
 
 # A tile stays in the cache, and is square enough that a user's work on each point is shared by many pairs.
-_TILE_QUERIES, _TILE_ANCHORS = 256, 512
+_TILE_QUERIES = 256
+_TILE_ANCHORS = 512
+# Past the time limit, only this many evenly spaced anchors are tried.
 _HURRIED_ANCHORS = 64
+# An exact search visits all pairs, so even a long list costs nothing beside it.
+_LIST_LENGTH = 24
 
 
 class StreamedSearch:
     """A `Search` that keeps no costs."""
 
     def __init__(self, anchors: Points, runtime: Runtime) -> None:
-        self._anchors, self._runtime = anchors, runtime
+        self._anchors = anchors
+        self._runtime = runtime
 
     def shortlist_length(self, queries: Points) -> int:
-        return 24
+        return _LIST_LENGTH
 
     def find(self, cost: Cost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         # A metric's costs are never negative.
         usable = np.flatnonzero(q < (ceiling.max() if isinstance(cost, MetricCost) else np.inf))
-        tiles = [usable[first : first + _TILE_ANCHORS] for first in range(0, len(usable), _TILE_ANCHORS)]
-        hurried = [usable[:: len(usable) // _HURRIED_ANCHORS + 1].copy()] if tiles else []
-        thorough, quick = ([(rows, self._anchors[rows], q[rows]) for rows in each] for each in (tiles, hurried))
+
+        def tile(rows: Indices) -> tuple[Indices, Points, Floats]:
+            return rows, self._anchors[rows], q[rows]
+
+        thorough = [tile(usable[first : first + _TILE_ANCHORS]) for first in range(0, len(usable), _TILE_ANCHORS)]
+        quick = [tile(usable[:: len(usable) // _HURRIED_ANCHORS + 1].copy())] if len(usable) else []
         found = Shortlist.empty(len(queries), length)
         for first in range(0, len(queries), _TILE_QUERIES):
             part = slice(first, first + _TILE_QUERIES)
-            z, totals = queries[part], ceiling[part, None].repeat(length, axis=1)
+            z = queries[part]
+            totals = ceiling[part, None].repeat(length, axis=1)
             for rows, anchors, heights in quick if self._runtime.expired() else thorough:
                 costs = np.ascontiguousarray(cost.matrix(z, anchors))
                 rank_tile(costs, rows, heights, totals, found.anchors[part], found.costs[part])

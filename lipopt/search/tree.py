@@ -16,11 +16,21 @@ from lipopt.search.layout import Heights, Tree, anchor_tree, heights_of, in_pack
 from lipopt.search.shortlist import Shortlist
 from lipopt.work import Runtime
 
+# Past the time limit, a packet visits only its nearest few leaves.
 _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
-_WORTH_REBUILDING, _LARGE_TREE = 0.55, 30_000
-_WORTH_A_THREAD, _CHUNK_EFFORT, _CHUNK_COORDINATES = 3000, 2048, 300_000
+_WORTH_REBUILDING = 0.55
+# The coordinates of a tree that no longer fits the processor's cache.
+_LARGE_TREE = 30_000
+# Laying out this many queries outlasts the waking of a thread, and so does a chunk of this many packets times
+# their dimension squared, or of packets times the tree's coordinates.
+_WORTH_A_THREAD = 3000
+_CHUNK_EFFORT = 2048
+_CHUNK_COORDINATES = 300_000
+# A curve is tabulated from 2⁻¹⁶⁰ to 2⁶⁴, in under 2 MB. Beyond that its table steers less well, and that is all.
 _TABLE_OCTAVES = range(-160, 64)
+# A slope within this factor of 1 can divide a bound, and the result be squared, without overflow.
+_MODERATE_SLOPE = 1e100
 _NONE = np.zeros(0)
 
 
@@ -31,7 +41,9 @@ class TreeSearch:
     """
 
     def __init__(self, metric: Norm, anchors: Points, queries: Points, runtime: Runtime) -> None:
-        self._metric, self._anchors, self._runtime = metric, anchors, runtime
+        self._metric = metric
+        self._anchors = anchors
+        self._runtime = runtime
         if len(queries) >= _WORTH_A_THREAD:
             builders: list[Callable[[], object]] = [
                 partial(anchor_tree, metric, anchors),
@@ -40,12 +52,15 @@ class TreeSearch:
             runtime.map(lambda build: build(), builders)
         self._tree = anchor_tree(metric, anchors)
         self._groups = anchors.remember(("groups", metric), lambda: groups_of(self._tree))
-        self._order, self._edges = partition_of(metric, queries)[:2]
+        packets = partition_of(metric, queries)
+        self._order = packets.order
+        self._edges = packets.edges
         self._hints = np.full(len(queries), -1, np.intp)
         # A chunk must outlast the waking of a thread. A packet costs more in high dimension, up to the whole tree.
         least = max(_CHUNK_EFFORT // len(self._tree.scales) ** 2, _CHUNK_COORDINATES // self._tree.points.size)
         self._chunks = runtime.chunks(len(self._edges) - 1, least)
-        self._queries, self._coordinates = queries, in_packets(metric, queries)
+        self._queries = queries
+        self._coordinates = in_packets(metric, queries)
         self._cost: MetricCost | None = None
         self._heights: Heights | None = None
 
@@ -54,7 +69,8 @@ class TreeSearch:
         return min(max(len(self._tree.scales), 4), 12)
 
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
-        tree, runtime = self._tree, self._runtime
+        tree = self._tree
+        runtime = self._runtime
         if tree.points.size >= _LARGE_TREE and queries is self._queries:
             live = np.flatnonzero(q < np.inf)
             if 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
@@ -62,16 +78,19 @@ class TreeSearch:
                 found = smaller.find(cost, queries, q[live], ceiling, length)
                 return Shortlist(live.astype(np.int32).take(found.anchors), found.costs)
         if cost is not self._cost and cost != self._cost:
-            self._cost, self._form = cost, _form_of(cost, self._metric, self._anchors)
+            self._cost = cost
+            self._form = _form_of(cost, self._metric, self._anchors)
         self._heights = heights = heights_of(tree, q, self._heights)
         given = tree, self._groups, heights, heights.least.take(self._groups.members), self._form
         if queries is not self._queries:
-            self._queries, self._coordinates = queries, self._metric.coordinates(queries).take(self._order, axis=0)
+            self._queries = queries
+            self._coordinates = self._metric.coordinates(queries).take(self._order, axis=0)
         found = Shortlist.empty(len(queries), length)
         packets = Packets(self._coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
 
         def search(chunk: range) -> None:
-            packet, scratch = chunk.start, _scratch_for(tree, length)
+            packet = chunk.start
+            scratch = _scratch_for(tree, length)
             while packet < chunk.stop:
                 leaves = _HURRIED_LEAVES if runtime.expired() else len(tree.rows)
                 packet = search_packets(*given, packets, found, scratch, packet, chunk.stop, leaves)
@@ -81,17 +100,25 @@ class TreeSearch:
 
 
 def _scratch_for(tree: Tree, length: int) -> Scratch:
-    dims, shape, size = len(tree.scales), (WIDTH, length), WIDTH * tree.depth
-    leaders = np.empty(shape), np.empty(shape), np.empty(shape, np.intp)
-    lanes, box = aligned(PACKET_ROWS + dims), np.empty((dims + 1, 2))
-    return Scratch(lanes, box, *leaders, np.empty(size, np.intp), np.empty(size))
+    dims = len(tree.scales)
+    most_pending = WIDTH * tree.depth
+    return Scratch(
+        lanes=aligned(PACKET_ROWS + dims),
+        box=np.empty((dims + 1, 2)),
+        values=np.empty((WIDTH, length)),
+        costs=np.empty((WIDTH, length)),
+        places=np.empty((WIDTH, length), np.intp),
+        stack=np.empty(most_pending, np.intp),
+        bounds=np.empty(most_pending),
+    )
 
 
 def _form_of(cost: MetricCost, metric: Norm, anchors: Points) -> Form:
-    blocks, dims = metric.blocks(anchors), cost.dims(anchors)
+    blocks = metric.blocks(anchors)
+    dims = cost.dims(anchors)
     table, first_knot = (_NONE, 0) if cost.curve is None else _tabulate(cost.curve)
     limits = np.stack(cost.directions.limits(dims), axis=1) if cost.directions else np.zeros((0, 2))
-    moderate = all(1e-100 < slope < 1e100 for slope in cost.slopes)
+    moderate = all(1 / _MODERATE_SLOPE < slope < _MODERATE_SLOPE for slope in cost.slopes)
     plain = moderate and cost.curve is None and cost.locality is None and not cost.directions and cost.ceiling == np.inf
     return Form(
         two_lengths=True if len(blocks) == 2 or not plain else None,

@@ -3,7 +3,7 @@
 import itertools
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from lipopt.arrays import as_constant, assign
 from lipopt.bellman import BellmanSystem
@@ -13,11 +13,12 @@ from lipopt.costs import Cost
 from lipopt.curvature import SECOND_ORDER, Curvature
 from lipopt.errors import InputError, SolverError
 from lipopt.search.envelope import Envelope, expected_pairs
-from lipopt.search.local import SEARCHES, compiled_metric
+from lipopt.search.local import SEARCHES, WORTH_LOADING, compiled_metric
 from lipopt.solvers.base import SideResult, Sides, Solver, check_limits
 from lipopt.solvers.viterbi import viterbi
 from lipopt.work import Runtime
 
+# Below this many anchors and queries, a side's time goes to Python, which two threads cannot share.
 _THREADED_POINTS = 6000
 
 
@@ -47,6 +48,12 @@ class EnvelopeSolver(Solver):
     def accepts(self, system: BellmanSystem) -> bool:
         """Whether this solver can use every condition of `system`."""
         return all(isinstance(condition.rule, Cost) for condition in system.layers[0].conditions)
+
+    def for_many_solves(self, system: BellmanSystem, count: int) -> Self:
+        """This solver, with the search that suits `count` systems like `system`, and not just the one."""
+        if self.search == "auto" and count * expected_pairs(system) > WORTH_LOADING:
+            return replace(self, search="kdtree")
+        return self
 
     def solve(self, system: BellmanSystem) -> SideResult:
         return self._solve_all([(system, None)])[0]
@@ -92,14 +99,15 @@ def _extrapolated(system: BellmanSystem, own: SideResult, other: SideResult, run
     result = replace(own, relaxation=SECOND_ORDER)
     if other is own or own.certificate is None:
         return result
-    q, opposite = own.certificate.q[0], opposite_values(system, other.certificate)
+    q = own.certificate.q[0]
+    opposite = opposite_values(system, other.certificate)
     envelope = Envelope(system.anchors, runtime, expected_pairs(system))
-    starts = envelope(system.layers[0], system.starts.points, q, opposite=opposite)[1]
+    _, starts = envelope(system.layers[0], system.starts.points, q, opposite=opposite)
     bound = start_bound(system, q, starts, other.certificate)
-    certificate = replace(
-        own.certificate, starts=starts if bound < own.bound else own.certificate.starts, opposite=other.certificate
-    )
-    bound = min(bound, own.bound)
+    if not bound < own.bound:
+        bound = own.bound
+        starts = own.certificate.starts
+    certificate = replace(own.certificate, starts=starts, opposite=other.certificate)
     return replace(result, bound=bound, certificate=certificate, history=(*own.history, bound))
 
 

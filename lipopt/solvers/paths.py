@@ -31,14 +31,18 @@ def follow(
     for row in rows:
         states[row] = _WAITING
     for start in rows:
-        length, end = 0, start
+        length = 0
+        end = start
         while states[end] == _WAITING:
-            states[end], path[length] = _ON_PATH, end
-            length, end = length + 1, successors[end]
+            states[end] = _ON_PATH
+            path[length] = end
+            length += 1
+            end = successors[end]
         if states[end] == _ON_PATH:
             total = weight = 0.0
             for place in range(length - 1, -1, -1):
-                total, weight = steps[path[place]] + gamma * total, 1.0 + gamma * weight
+                total = steps[path[place]] + gamma * total
+                weight = 1.0 + gamma * weight
                 if path[place] == end:
                     break
             # This is 1 − γ^k for a cycle of k rows, without the cancellation.
@@ -70,7 +74,9 @@ def path_values(steps: Floats, successors: Indices, gamma: float) -> Floats:
     count = len(steps)
     q: Any
     if count >= _WORTH_LOADING:
-        q, states, path = np.zeros(count + 1), np.zeros(count + 1, np.int8), np.empty(count, np.intp)
+        q = np.zeros(count + 1)
+        states = np.zeros(count + 1, np.int8)
+        path = np.empty(count, np.intp)
         compiled_follow()(np.arange(count), steps, successors, gamma, q, states, path)
     else:
         q = [0.0] * (count + 1)

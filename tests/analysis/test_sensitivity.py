@@ -207,3 +207,23 @@ def test_a_large_log_that_contradicts_itself_names_its_own_rows():
 def test_a_threshold_above_a_smaller_class_is_never_cleared():
     curve = lipopt.sensitivity(synthetic(), [8])
     assert curve.largest_scale(curve.upper[0] - 1e-3) is None
+
+
+@pytest.mark.parametrize("rows", [60, 1200])
+def test_printing_a_curve_solves_nothing(rows):
+    calls = []
+
+    def policy(states):
+        calls.append("policy")
+        return SYNTHETIC.policy(states)
+
+    class Counting(lipopt.MinPlus):
+        def solve_sides(self, system, earlier=None):
+            calls.append("solver")
+            return super().solve_sides(system, earlier)
+
+    curve = lipopt.sensitivity(synthetic(rows, policy=policy), [1, 2], solver=Counting())
+    assert set(calls) == {"policy", "solver"}
+    calls.clear()
+    assert "floor" in str(curve)
+    assert not calls

@@ -8,7 +8,6 @@ import pytest
 
 import lipopt
 from lipopt.limits import group_quota
-from lipopt.search.envelope import Envelope
 from lipopt.testing import Synthetic
 
 UNDER_A_CAP = """
@@ -58,17 +57,21 @@ def test_a_control_group_sets_the_quota(tmp_path, listing, files, quota):
 
 
 @pytest.mark.parametrize("loops_back", [False, True])
-def test_a_long_episode_that_leaves_the_data_takes_few_searches(loops_back, monkeypatch):
+def test_a_long_episode_that_leaves_the_data_takes_few_searches(loops_back):
     # Each next state is just short of the following row, so only a step back to its own row escapes the end.
     states = np.arange(2000.0)
     steps = np.where(loops_back & (states == 1500), 0.6, 0.9)
     log = lipopt.Transitions(states, np.zeros(2000), np.ones(2000), states + steps)
-    calls, search = [], Envelope.__call__
-    monkeypatch.setattr(Envelope, "__call__", lambda *args, **kwargs: calls.append(1) or search(*args, **kwargs))
-    local = lipopt.LocalLipschitz(1.0, radius=0.7)
+    pairs = []
+
+    def distance(queries, anchors):
+        pairs.append(len(queries) * len(anchors))
+        return np.abs(queries[:, :1] - anchors[:, 0])
+
+    local = lipopt.LocalLipschitz(1.0, radius=0.7, metric=distance)
     bounds = lipopt.solve(lipopt.Discounted(log, np.zeros_like, [0.0], gamma=0.5, function_class=local))
     assert (bounds.lower, bounds.upper) == pytest.approx((1.9, 2.1) if loops_back else (-np.inf, np.inf))
-    assert len(calls) < 60
+    assert sum(pairs) < 30 * len(log) ** 2
 
 
 @pytest.mark.parametrize("store", [np.float32, lambda values: np.round(values, 6)], ids=["single", "printed"])
@@ -85,14 +88,17 @@ def test_a_rounded_on_policy_log_still_holds_the_real_return(store, gamma):
         assert bounds.lower <= system.value(starts).mean() <= bounds.upper
 
 
-def test_the_solve_with_generous_slack_gets_only_the_time_that_is_left(monkeypatch):
+def test_the_solve_with_generous_slack_gets_only_the_time_that_is_left():
     data = lipopt.Transitions([1.0, 1.0 + 2**-52], [0, 0], [1.0, 1.0 + 2**-30], [1.0, 1.0])
     problem = lipopt.Discounted(data, np.zeros_like, [1.0], gamma=0.0, function_class=lipopt.Lipschitz(1e6))
-    limits, solve_sides = [], lipopt.MinPlus.solve_sides
-    monkeypatch.setattr(
-        lipopt.MinPlus, "solve_sides", lambda own, *given: limits.append(own.time_limit) or solve_sides(own, *given)
-    )
-    bounds = lipopt.solve(problem, lipopt.MinPlus(time_limit=1000))
+    limits = []
+
+    class Noting(lipopt.MinPlus):
+        def solve_sides(self, system, earlier=None):
+            limits.append(self.time_limit)
+            return super().solve_sides(system, earlier)
+
+    bounds = lipopt.solve(problem, Noting(time_limit=1000))
     assert bounds.rounding
     assert bounds.solver.time_limit == limits[0] == 1000 > limits[1]
 
