@@ -14,6 +14,8 @@ Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
 EPSILON = float(np.finfo(np.float64).eps)
+# Up to here, the 53 bits of a float64 hold every whole number.
+_LARGEST_EXACT = 2**53
 
 _Array = TypeVar("_Array", bound=NDArray[Any])
 
@@ -25,16 +27,38 @@ def frozen(array: _Array) -> _Array:
 
 
 def as_floats(name: str, value: Any) -> Floats:
-    """Copy a list, array, table or tensor to float64."""
+    """Copy a list, array, table or tensor to float64. Masked values become NaN."""
     if hasattr(value, "detach"):
-        value = value.detach().cpu().double().numpy()
+        tensor = value.detach().cpu()
+        value = (tensor.double() if tensor.is_floating_point() else tensor).numpy()
     try:
-        array = np.asarray(value)
+        masked = np.ma.isMaskedArray(value[0] if isinstance(value, list | tuple) and value else value)
+        array = np.ma.asarray(value) if masked else np.asarray(value)
         if value is None or array.dtype.kind in "cmM":
             raise TypeError(f"found {'None' if value is None else array.dtype}")
-        return np.array(array, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
+        floats = np.array(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers: {error}") from error
+    if masked:
+        floats[np.ma.getmaskarray(array)] = np.nan
+    # A table turns its whole numbers into floats as soon as they stand beside a float column.
+    is_table = hasattr(value, "iloc") and array.ndim == 2
+    for part in (np.asarray(column) for _, column in value.items()) if is_table else (array,):
+        require_exact(name, part)
+    return floats
+
+
+def require_exact(name: str, array: NDArray[Any]) -> None:
+    """Refuse whole numbers that float64 would round, since two labels could then become one."""
+    if array.dtype.kind not in "iu" or array.dtype.itemsize < 8 or not array.ndim:
+        return
+    large = np.ma.compressed(array[(array > _LARGEST_EXACT) | (array < -_LARGEST_EXACT)])
+    for number in map(int, large):
+        if float(number) != number:
+            raise InputError(
+                f"{name} holds {number}, which float64 cannot tell from the whole numbers next to it. Number the "
+                "labels from 0, or subtract an offset."
+            )
 
 
 def require_finite(name: str, array: Floats) -> Floats:

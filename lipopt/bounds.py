@@ -124,7 +124,7 @@ class Bounds:
     def q_bounds(self, states: ArrayLike, actions: ArrayLike, time: int = 0) -> Interval:
         """Bounds on Q at states (m, ds) and actions (m, da). `time` is the step of a finite horizon."""
         data = self.problem.data
-        at = as_matrix("states", states, data.states.shape[1])
+        at = as_matrix("states", data.layout.in_order(states), data.states.shape[1])
         taken = as_matrix("actions", actions, data.actions.shape[1])
         if len(at) != len(taken):
             raise InputError(f"states has {len(at)} rows, but actions has {len(taken)}.")
@@ -133,7 +133,7 @@ class Bounds:
     def value_bounds(self, states: ArrayLike, time: int = 0) -> Interval:
         """Bounds on the policy's value at states (m, ds). `time` is the step of a finite horizon."""
         data, time = self.problem.data, self._step(time)
-        at = as_matrix("states", states, data.states.shape[1])
+        at = as_matrix("states", data.layout.in_order(states), data.states.shape[1])
         if not len(at):
             return Interval(np.zeros(0), np.zeros(0))
         policy = self.system.policy.at(time)

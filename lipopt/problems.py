@@ -92,7 +92,7 @@ class Problem:
         self._check_termination()
 
     def _check_starts(self) -> None:
-        starts = as_floats("initial_states", self.initial_states)
+        starts = as_floats("initial_states", self.data.layout.in_order(self.initial_states))
         if starts.size == 0:
             raise InputError("initial_states has no rows. The return needs at least one state to start from.")
         starts = as_matrix("initial_states", starts, self.data.states.shape[1])
@@ -132,14 +132,16 @@ class Problem:
             raise InputError(f"can_terminate must be True, False or None, not {self.can_terminate!r}.")
         if self.can_terminate and self.system_constants:
             raise InputError("LipschitzSystem assumes that no episode can terminate, but can_terminate is True.")
-        if not self.may_terminate and self.data.terminated.any():
+        if not self.may_terminate and (ending := self.data.first_termination):
             reason = (
                 "LipschitzSystem assumes that no episode can terminate, because termination makes Q jump. "
                 "State a class for Q itself, such as Lipschitz."
                 if self.system_constants
                 else "can_terminate is False."
             )
-            raise InputError(f"Row {self.data.terminated.argmax()} is terminated, but {reason}")
+            kept = self.data.terminated
+            step = f"Row {kept.argmax()}" if kept.any() else f"A step that the log leaves out ({ending})"
+            raise InputError(f"{step} is terminated, but {reason}")
 
     @property
     def system_constants(self) -> tuple[LipschitzSystem, ...]:

@@ -62,7 +62,7 @@ def covering_radius(
     problem, system = _problem_and_system(problem)
     if states is None and actions is None:
         return _radius(problem, system, {points for _, points in _query_sets(system)})
-    at = as_matrix("states", states, problem.data.states.shape[1])
+    at = as_matrix("states", problem.data.layout.in_order(states), problem.data.states.shape[1])
     taken = as_matrix("actions", actions, problem.data.actions.shape[1])
     if len(at) != len(taken) or not len(at):
         raise InputError(f"states and actions need the same number of rows, above 0, not {len(at)} and {len(taken)}.")

@@ -65,7 +65,8 @@ class OptimalValue(Notice):
 
     def value_bounds(self, states: ArrayLike, time: int = 0) -> Interval:
         """Bounds on the optimal value at states (m, ds)."""
-        at = as_matrix("states", states, self._bounds.problem.data.states.shape[1])
+        layout = self._bounds.problem.data.layout
+        at = as_matrix("states", layout.in_order(states), layout.size)
         count = len(self.actions)
         require_room_for_queries(len(at) * count, self._bounds.system.anchors.dims)
         ends = self.q_bounds(np.repeat(at, count, axis=0), np.tile(self.actions, (len(at), 1)), time)

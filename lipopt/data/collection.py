@@ -10,9 +10,9 @@ import numpy as np
 from lipopt.arrays import Flags, Floats, Indices, as_count, as_matrix
 from lipopt.data.episodes import episode_steps
 from lipopt.data.observations import Batch, Layout, each_array
-from lipopt.data.steps import pair_steps
+from lipopt.data.pairing import pair_steps
+from lipopt.data.structure.resets import autoreset_mode
 from lipopt.data.transitions import Transitions
-from lipopt.data.vector import autoreset_mode
 from lipopt.errors import InputError
 from lipopt.extras import require
 
@@ -57,7 +57,7 @@ def collect(
     log: list[_Episode] = []
     running: dict[int, _Episode] = {}
     taken = 0
-    states, fresh = runner.reset(seed), np.ones(runner.count, bool)
+    states, fresh = runner.start(seed)
     while taken < most_steps:
         # Episodes are counted as they start. Keeping the first to finish would favour short ones.
         for lane in np.flatnonzero(fresh).tolist():
@@ -84,7 +84,7 @@ def collect(
     found = replace(found, states=replace(found.states, layout=runner.layout))
     name = getattr(env.spec, "id", None) or type(env.unwrapped).__name__
     labels = not isinstance(runner.action_space, gymnasium.spaces.Box)
-    return Transitions._of(pair_steps(found, name, None, None if labels else False))
+    return Transitions._of(pair_steps(found, name, None, None if labels else False, autoreset="disabled"))
 
 
 # For each environment: the state it arrived in, the reward, both flags, the state
@@ -99,7 +99,8 @@ class _Plain:
     layout: Layout
 
     def __init__(self, env: Any) -> None:
-        self.env, self.action_space = env, env.action_space
+        self.env = env
+        self.action_space = env.action_space
 
     def flat(self, observations: Any) -> Floats:
         columns = Batch.of("observations", observations)
@@ -112,16 +113,23 @@ class _Plain:
     def reset(self, seed: int | None) -> Floats:
         return self.one(self.env.reset(seed=seed)[0])
 
+    def start(self, seed: int | None) -> tuple[Floats, Flags]:
+        """Return the first states, and whether each is sure to begin an episode."""
+        return self.reset(seed), np.ones(self.count, bool)
+
     def step(self, actions: Any) -> _Outcome:
         observation, reward, terminated, truncated, _ = self.env.step(each_array(lambda array: array[0], actions))
-        arrived, over = self.one(observation), bool(terminated or truncated)
+        arrived = self.one(observation)
+        over = bool(terminated or truncated)
         states = self.reset(None) if over else arrived
         return arrived, [np.asarray(reward).item()], [terminated], [truncated], states, np.array([over])
 
 
 class _Vector(_Plain):
     def __init__(self, env: Any) -> None:
-        self.env, self.action_space, self.count = env, env.single_action_space, env.num_envs
+        self.env = env
+        self.action_space = env.single_action_space
+        self.count = env.num_envs
         # The attribute comes first, because vector environments of one class share their metadata.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "next-step")
         self.mode = autoreset_mode(mode)
@@ -130,12 +138,24 @@ class _Vector(_Plain):
     def reset(self, seed: int | None) -> Floats:
         return self.flat(self.env.reset(seed=seed)[0])
 
+    def start(self, seed: int | None) -> tuple[Floats, Flags]:
+        if self.mode != "next-step" or getattr(self.env.unwrapped, "shared_memory", True):
+            return super().start(seed)
+        # Without shared memory, a worker whose last step was an ending still owes a reset step after `reset`.
+        # A step that is not logged settles that debt. Where it ends an episode itself, the next is passed over.
+        self.reset(seed)
+        space = copy.deepcopy(self.env.action_space)
+        space.seed(seed)
+        _, _, terminated, truncated, _ = self.env.step(space.sample())
+        return self.reset(seed), ~np.logical_or(terminated, truncated)
+
     def step(self, actions: Any) -> _Outcome:
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         states = arrived = self.flat(observations)
         fresh = over = np.logical_or(terminated, truncated)
         if self.mode == "next-step":
-            fresh, self.resetting = self.resetting, over
+            fresh = self.resetting
+            self.resetting = over
         elif over.any() and self.mode == "disabled":
             states = self.flat(self.env.reset(options={"reset_mask": over})[0])
         elif over.any():

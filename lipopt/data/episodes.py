@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import Flags
+from lipopt.arrays import Flags, as_flags
 from lipopt.data.observations import Batch, as_numbers
 from lipopt.data.provenance import Numbering
-from lipopt.data.steps import Steps, flags_of, marks, rewards_of
+from lipopt.data.steps import Steps, marks, rewards_of
+from lipopt.data.structure.side_columns import meaning_of
 from lipopt.errors import InputError
 
 _SPELLINGS = {
@@ -28,7 +29,7 @@ class _Episode(NamedTuple):
     terminated: Flags
     truncated: Flags
     next_states: Batch | None
-    explained: bool
+    flagged: bool
 
 
 def episode_steps(
@@ -37,7 +38,8 @@ def episode_steps(
     """Join episodes, each with T actions and T or T + 1 states. `fetch` turns an item into its episode."""
     if isinstance(episodes, Mapping | str) or not isinstance(episodes, Iterable):
         raise InputError(f"episodes must be a list of episodes, not a {type(episodes).__name__}.")
-    read, names = [], []
+    read = []
+    names = []
     for number, given in enumerate(episodes):
         label = number if labels is None else labels[number]
         try:
@@ -59,7 +61,10 @@ def episode_steps(
 
     ends = np.cumsum([len(episode.actions) for episode in read]) - 1
     count = int(ends[-1]) + 1
-    last, next_states = marks(count, ends), joined("next_states")
+    last = marks(count, ends)
+    next_states = joined("next_states")
+    unexplained = ends[[not (episode.flagged or episode.truncated[-1]) for episode in read]]
+    flagged = all(episode.flagged for episode in read)
     truncated = np.concatenate([episode.truncated for episode in read])
     return Steps(
         Batch.join([episode.states for episode in read]),
@@ -68,7 +73,8 @@ def episode_steps(
         np.concatenate([episode.terminated for episode in read]),
         last,
         next_states,
-        unexplained=marks(count, ends[[not episode.explained for episode in read]]),
+        truncated=truncated,
+        unexplained=None if flagged else marks(count, unexplained),
         closed=marks(count, ends[[len(episode.states) > len(episode.actions) for episode in read]]),
         # A reset may follow a truncation, even one in the middle of an episode.
         broken=truncated & ~last if next_states is None else None,
@@ -93,14 +99,15 @@ def _read(episode: Any) -> _Episode | None:
         lengths = (count,)
         next_states = Batch.of("next_states", fields["next_states"], lengths)
     states = Batch.of("states", fields["states"], lengths)
-    for columns in (states, next_states):
-        if columns is not None and len(columns) not in lengths:
+    for batch in (states, next_states):
+        if batch is not None and len(batch) not in lengths:
             raise InputError(
-                f"{columns.name} has {len(columns)} rows, but {count} actions need {' or '.join(map(str, lengths))}."
+                f"{batch.name} has {len(batch)} rows, but {count} actions need {' or '.join(map(str, lengths))}."
             )
-    terminated, truncated = (_flags(name, fields[name], count) for name in ("terminated", "truncated"))
-    explained = fields["terminated"] is not None or bool(truncated[-1])
-    return _Episode(states, actions, rewards, terminated, truncated, next_states, explained)
+    terminated = _flags("terminated", fields["terminated"], count)
+    truncated = _flags("truncated", fields["truncated"], count)
+    flagged = fields["terminated"] is not None
+    return _Episode(states, actions, rewards, terminated, truncated, next_states, flagged)
 
 
 def _fields(episode: Any) -> dict[str, Any]:
@@ -112,11 +119,13 @@ def _fields(episode: Any) -> dict[str, Any]:
         return next((value for value in found if value is not None), None)
 
     fields = {field: first_of(spellings) for field, spellings in _SPELLINGS.items()}
-    if fields["terminated"] is None and first_of(("done", "dones", "terminal")) is not None:
-        raise InputError(
-            "a done or terminal flag does not say why an episode ended. Give terminated, true where no reward "
-            "follows, and truncated, true where the log merely stops."
-        )
+    keys = episode if isinstance(episode, Mapping) else dir(episode)
+    for key in map(str, keys if fields["terminated"] is None else ()):
+        if meaning_of(key) in ("termination", "ending") and first_of((key,)) is not None:
+            raise InputError(
+                f"a flag called {key!r} may not say why an episode ended. Give terminated, true where no reward "
+                "follows, and truncated, true where the log merely stops."
+            )
     for field in ("states", "actions"):
         if fields[field] is None:
             holds = f"keys {list(episode)}" if isinstance(episode, Mapping) else f"a {type(episode).__name__}"
@@ -132,4 +141,4 @@ def _flags(name: str, value: Any, count: int) -> Flags:
     if value is None:
         return np.zeros(count, bool)
     array = as_numbers(name, value)
-    return flags_of(name, array, count) if array.ndim else marks(count, -1) & flags_of(name, array, 1)
+    return as_flags(name, array, count) if array.ndim else marks(count, -1) & as_flags(name, array, 1)

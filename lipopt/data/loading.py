@@ -2,35 +2,32 @@
 
 import inspect
 import os
-import zipfile
-import zlib
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lipopt.data.episodes import episode_steps
+from lipopt.data.pairing import pair_steps
 from lipopt.data.readers import d3rlpy, minari
 from lipopt.data.readers.arrays import Arrays, listed
 from lipopt.data.readers.cells import Table
-from lipopt.data.readers.csv import csv_table
 from lipopt.data.readers.d4rl import read_d4rl
-from lipopt.data.readers.frames import frame_table, mapping_table, parquet_table
-from lipopt.data.readers.hdf5 import open_hdf5
+from lipopt.data.readers.files import SEVERAL_FILES, open_file, refuse_options
+from lipopt.data.readers.frames import frame_table, mapping_table
 from lipopt.data.readers.imitation import read_imitation
-from lipopt.data.readers.npz import open_npz
 from lipopt.data.readers.scope_rl import read_scope_rl
 from lipopt.data.readers.stable_baselines2 import read_stable_baselines2
 from lipopt.data.readers.stable_baselines3 import read_replay_buffer
-from lipopt.data.readers.table import BOUNDARY_NAMES, Roles, read_table
-from lipopt.data.steps import Endings, RewardFunction, Steps, pair_steps, rewards_of
+from lipopt.data.readers.table import Roles, read_table
+from lipopt.data.steps import Endings, RewardFunction, Steps
 from lipopt.data.transitions import Transitions
-from lipopt.errors import InputError
+from lipopt.errors import InputError, LipoptError
 
 # Each layout of named arrays, by keys that only it has. The first match wins.
 _LAYOUTS: tuple[tuple[str, tuple[str, ...], Callable[..., Steps]], ...] = (
-    ("d3rlpy", ("episode_terminals",), d3rlpy.read_d3rlpy_v1),
+    ("d3rlpy", ("episode_terminals", "discrete_action"), d3rlpy.read_d3rlpy_v1),
     ("d3rlpy", ("num_episodes", "actions_0"), d3rlpy.read_d3rlpy_v2),
     ("D4RL", ("terminals",), read_d4rl),
     ("Stable-Baselines3", ("dones",), read_replay_buffer),
@@ -38,8 +35,6 @@ _LAYOUTS: tuple[tuple[str, tuple[str, ...], Callable[..., Steps]], ...] = (
     ("imitation", ("acts",), read_imitation),
     ("SCOPE-RL", ("step_per_trajectory",), read_scope_rl),
 )
-_TEXT = (".csv", ".tsv", ".txt", ".dat")
-_COMPRESSED = (".gz", ".bz2", ".zst")
 
 
 def load(
@@ -57,20 +52,22 @@ def load(
     step_limit: int | None = None,
     action_bounds: Any = None,
     discrete_actions: bool | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
+    autoreset: Any = None,
+    ignore: str | Sequence[str] | None = None,
+    **reader_options: Any,
 ) -> Transitions:
     """Read a log, and drop the rows that are not transitions. Nothing is unpickled.
 
     Parameters
     ----------
     path
-        An HDF5, npz, CSV or Parquet file, or a Minari folder. Or, in memory: a DataFrame, a dictionary of
-        arrays, a Minari dataset, a replay buffer of d3rlpy or Stable-Baselines3, or a list of episodes.
+        An HDF5, npz, MATLAB, CSV, JSON Lines, Parquet or Feather file, or a Minari folder. Or, in memory: a
+        DataFrame, a dictionary of arrays, a Minari dataset, a replay buffer of d3rlpy or Stable-Baselines3, or a
+        list of episodes.
     endings : {"truncated", "terminated"}, optional
         How episodes end where the source does not say. By default the last row of each is dropped.
     states, actions, next_states
-        For a table, the names of one or more columns.
+        For a table, the names or positions of one or more columns.
     rewards
         A table's column or, for any source, a function of batches of (states, actions) or of
         (states, actions, next_states).
@@ -83,49 +80,80 @@ def load(
     action_bounds : (low, high), optional
         For the arrays of a Stable-Baselines3 buffer, the limits of its action space.
     discrete_actions
-        Whether actions are labels, if the source or their values would suggest otherwise.
-    decimal, encoding
-        For a CSV file, its decimal mark, and its encoding if that is not UTF-8.
+        Whether actions are labels, if the source or their values would suggest otherwise. True also lets a
+        table's actions be words.
+    autoreset : {"next-step", "same-step", "disabled", "at-truncation"}, optional
+        What follows an ending. It is needed only where the rows allow two readings.
+    ignore
+        For a table or D4RL arrays: columns that say nothing about episodes, though they seem to.
+    **reader_options
+        Passed to the call that reads the file: ``pandas.read_csv``, ``pandas.read_json``, ``scipy.io.loadmat``,
+        or pyarrow's ``read_table``.
     """
     roles = Roles(states, actions, rewards, next_states, terminated, truncated, episode)
-    options = {"single_episode": single_episode or None, "step_limit": step_limit}
-    options |= {"action_bounds": action_bounds}
+    options = {
+        "single_episode": single_episode or None,
+        "step_limit": step_limit,
+        "action_bounds": action_bounds,
+        "ignore": [ignore] if isinstance(ignore, str) else ignore,
+    }
+    request = _Request(roles, _given(options), discrete_actions)
+    reader_options = {key: value for key, value in reader_options.items() if value is not None or key == "header"}
     on_disk = isinstance(path, str | os.PathLike)
     name = os.fspath(path) if on_disk else type(path).__name__
     try:
-        request = _Request(roles, options | {"decimal": decimal, "encoding": encoding})
-        steps = request.read_file(Path(name).expanduser()) if on_disk else request.read_object(path)
+        with _as_input_errors("It cannot be read" + ", and may be damaged or cut short" * on_disk):
+            if on_disk:
+                steps = request.read_file(Path(name).expanduser(), reader_options)
+            else:
+                refuse_options(reader_options, "data in memory")
+                steps = request.read_object(path)
         if callable(rewards):
-            steps = replace(steps, rewards=rewards_of("rewards", rewards))
-        return Transitions._of(pair_steps(steps, name, endings, discrete_actions))
+            steps = replace(steps, rewards=rewards)
+        return Transitions._of(pair_steps(steps, name, endings, discrete_actions, autoreset))
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
 
 
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+@contextmanager
+def _as_input_errors(fault: str) -> Iterator[None]:
+    """Each file library has exceptions of its own, and a damaged file can raise any of them."""
+    try:
+        yield
+    except (LipoptError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"{fault}: {error}") from error
+
+
+@dataclass(frozen=True)
 class _Request:
     """The arguments of one call of `load`. An argument that the source has no use for is an error."""
 
-    def __init__(self, roles: Roles, options: Mapping[str, Any]) -> None:
-        self.roles = roles
-        self.options = {key: value for key, value in options.items() if value is not None}
-        self.wanted = [*roles.all_names(), *BOUNDARY_NAMES]
+    roles: Roles
+    options: dict[str, Any]
+    discrete_actions: bool | None
 
-    def read_file(self, path: Path) -> Steps:
+    def read_file(self, path: Path, reader_options: dict[str, Any]) -> Steps:
         if not path.exists():
             raise InputError("There is no such file or folder.")
-        try:
-            if path.is_dir():
-                return self._read("Minari", minari.read_minari_folder, path)
-            with ExitStack() as opened:
-                return self._read_by_signature(path, opened)
-        except InputError:
-            raise
-        except (OSError, EOFError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error) as error:
-            raise InputError(f"It cannot be read, and may be damaged or cut short: {error}") from error
+        if path.is_dir():
+            steps = minari.read_minari_folder(path)
+            refuse_options(self.roles.named() | self.options | reader_options, "Minari data")
+            return steps
+        labels = self.roles.named().get("episode", [])
+        with ExitStack() as opened:
+            content = open_file(path, opened, self.roles.all_names(), labels, reader_options)
+            return self._read_arrays(content) if isinstance(content, Arrays) else self._read_table(content)
 
     def read_object(self, source: Any) -> Steps:
         if isinstance(source, Mapping):
-            return self._read_arrays(Arrays({key: value for key, value in source.items() if value is not None}))
+            # An open npz file reads an array whenever it is asked for one, so only a plain dictionary is searched.
+            return self._read_arrays(Arrays(_given(source) if isinstance(source, dict) else source))
         if hasattr(source, "iloc") or hasattr(source, "__arrow_c_stream__"):
             if getattr(source, "ndim", 2) == 2:
                 return self._read_table(frame_table(source))
@@ -141,37 +169,18 @@ class _Request:
         elif hasattr(source, "dones"):
             return self.read_object(vars(source))
         elif isinstance(source, list | tuple):
-            return self._read("episodes", episode_steps, source)
-        raise InputError("load takes a path, a DataFrame, a dictionary of arrays, a dataset or a replay buffer.")
-
-    def _read_by_signature(self, path: Path, opened: ExitStack) -> Steps:
-        with path.open("rb") as file:
-            start = file.read(8)
-        suffix = Path(path.stem if path.suffix.lower() in _COMPRESSED else path.name).suffix.lower()
-        if not start:
-            raise InputError("The file is empty.")
-        if start.startswith(b"\x89HDF") or suffix in (".h5", ".hdf5"):
-            return self._read_arrays(Arrays(opened.enter_context(open_hdf5(path))))
-        if start.startswith(b"PAR1"):
-            return self._read_table(parquet_table(path, self.wanted))
-        if suffix in (".xlsx", ".xls", ".ods"):
-            raise InputError("Save the sheet as CSV, or pass the DataFrame from pandas.read_excel.")
-        if start.startswith(b"PK"):
-            return self._read_arrays(Arrays(opened.enter_context(open_npz(path))))
-        if start.startswith(b"\x80") or suffix in (".pkl", ".pickle"):
-            raise InputError(
-                "This is a pickle, which can run any code, so lipopt does not open it. If you trust it, "
-                "unpickle it yourself and pass the object to load."
-            )
-        if suffix in _TEXT or (self.roles.states is not None and b"\0" not in start):
-            text = {key: self.options.pop(key) for key in ("decimal", "encoding") if key in self.options}
-            labels = self.roles.named().get("episode", [])
-            return self._read_table(csv_table(path, self.roles.all_names(), labels, **text))
-        raise InputError(f"This is no HDF5, npz, CSV or Parquet file. It starts with {start!r}.")
+            if source and isinstance(source[0], str | os.PathLike):
+                raise InputError(f"load takes one file. {SEVERAL_FILES}")
+            if self.roles.states is None:
+                return self._read("episodes", episode_steps, source)
+        raise InputError(
+            "load takes a path, a DataFrame, a dictionary of arrays, a dataset, a replay buffer or a list of "
+            "episodes. For an array or a list of rows, pass pandas.DataFrame(rows)."
+        )
 
     def _read_arrays(self, arrays: Arrays) -> Steps:
         if self.roles.states is not None:
-            return self._read_table(mapping_table(arrays, self.wanted))
+            return self._read_table(mapping_table(arrays, self.roles.all_names()))
         for name, keys, reader in _LAYOUTS:
             if any(key in arrays for key in keys):
                 return self._read(name, reader, arrays)
@@ -184,14 +193,12 @@ class _Request:
         )
 
     def _read_table(self, table: Table) -> Steps:
-        self._refuse_unused("a table of this kind", read_table, [])
-        return read_table(table, self.roles, **self.options)
+        refuse_options(self._unknown_to(read_table), "a table")
+        return read_table(table, self.roles, discrete_actions=self.discrete_actions, **self.options)
 
     def _read(self, name: str, reader: Callable[..., Steps], source: Any) -> Steps:
-        self._refuse_unused(f"{name} data", reader, list(self.roles.named()))
+        refuse_options(self.roles.named() | self._unknown_to(reader), f"{name} data")
         return reader(source, **self.options)
 
-    def _refuse_unused(self, what: str, reader: Callable[..., Steps], unused: list[str]) -> None:
-        unused = unused + [key for key in self.options if key not in inspect.signature(reader).parameters]
-        if unused:
-            raise InputError(f"{unused[0]}= does not apply to {what}.")
+    def _unknown_to(self, reader: Callable[..., Steps]) -> dict[str, Any]:
+        return {key: value for key, value in self.options.items() if key not in inspect.signature(reader).parameters}

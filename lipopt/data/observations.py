@@ -4,14 +4,16 @@ Dictionaries go in the order of their sorted keys, tuples by position, and array
 """
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lipopt.arrays import Floats, as_floats, as_matrix
+from lipopt.arrays import Floats, as_floats, as_matrix, require_exact
 from lipopt.errors import InputError
 
 Numbers = NDArray[Any]
@@ -19,12 +21,16 @@ Numbers = NDArray[Any]
 
 @dataclass(frozen=True)
 class Layout:
-    """The structure of one observation: an array of some `shape`, or `parts` under `keys`."""
+    """The structure of one observation: an array of some `shape`, or `parts` under `keys`.
+
+    `headers` are the names of an array's columns, where it came from a table.
+    """
 
     kind: Literal["array", "dict", "tuple"] = "array"
     shape: tuple[int, ...] = ()
     keys: tuple[Any, ...] = ()
     parts: tuple["Layout", ...] = ()
+    headers: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def size(self) -> int:
@@ -41,7 +47,7 @@ class Layout:
 
     def unflatten(self, states: ArrayLike) -> Any:
         """Turn flat states (m, size) into observations whose arrays each have m rows."""
-        return self.nest(as_matrix("states", states, self.size))
+        return self.nest(as_matrix("states", self.in_order(states), self.size))
 
     def nest(self, flat: Numbers) -> Any:
         """Like `unflatten`, for an array that is already checked."""
@@ -54,8 +60,21 @@ class Layout:
     def matches(self, other: "Layout") -> bool:
         """Whether columns mean the same in both. Shapes (n,) and (n, 1) do."""
         if self.kind == other.kind == "array":
-            return self.size == other.size
+            return self.size == other.size and self.order_among(other.headers) is None
         return self.keys == other.keys and all(map(Layout.matches, self.parts, other.parts))
+
+    def order_among(self, headers: Sequence[str]) -> list[int] | None:
+        """Where this layout's columns are among `headers`, if those name the same columns in another order."""
+        own = [_stem(header) for header in self.headers]
+        other = [_stem(header) for header in headers]
+        if own == other or sorted(own) != sorted(other) or len(set(own)) < len(own):
+            return None
+        return [other.index(stem) for stem in own]
+
+    def in_order(self, states: Any) -> Any:
+        """Put the columns of a DataFrame of states in this layout's order. Anything else is returned as it is."""
+        order = self.order_among(_headers(states))
+        return states if order is None else states.iloc[:, order]
 
     def __str__(self) -> str:
         if self.kind == "array":
@@ -98,8 +117,10 @@ class Batch:
             kind: Literal["dict", "tuple"] = "dict" if isinstance(value, Mapping) else "tuple"
             layout = Layout(kind, keys=keys, parts=tuple(part.layout for part in parts))
             return cls(name, layout, tuple(block for part in parts for block in part.blocks))
+        if isinstance(value, list) and value and getattr(value[0], "ndim", 0) > 1 and len(value) not in rows:
+            _refuse_list_of_parts(name, value)
         array = np.atleast_1d(as_numbers(name, value))
-        layout = Layout(shape=array.shape[1:])
+        layout = Layout(shape=array.shape[1:], headers=_headers(value))
         if layout.size == 0:
             raise InputError(f"{name} must have shape (rows, dimensions), not {array.shape}.")
         return cls(name, layout, (array.reshape(len(array), layout.size),))
@@ -108,6 +129,7 @@ class Batch:
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
         """Put episodes one after another."""
         first = batches[0]
+        batches = [batch.ordered_like(first.layout) for batch in batches]
         for number, batch in enumerate(batches):
             if not batch.layout.matches(first.layout):
                 raise InputError(
@@ -122,6 +144,11 @@ class Batch:
     def __getitem__(self, rows: Any) -> "Batch":
         return Batch(self.name, self.layout, tuple(block[rows] for block in self.blocks))
 
+    def ordered_like(self, layout: Layout) -> "Batch":
+        """Put columns that bear the names of `layout`'s in its order."""
+        order = layout.order_among(self.layout.headers)
+        return self if order is None else replace(self, layout=layout, blocks=(self.flat()[:, order],))
+
     def flat(self) -> Floats:
         """Copy to one array of shape (rows, layout.size)."""
         return np.concatenate(self.blocks, axis=1, out=np.empty((len(self), self.layout.size)))
@@ -130,10 +157,20 @@ class Batch:
 def as_numbers(name: str, value: Any) -> Numbers:
     """Pass a real array through without a copy, and convert anything else."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        require_exact(name, value)
         return value
-    if isinstance(value, np.ma.MaskedArray):
-        value = np.ma.filled(value.astype(np.float64), np.nan)
     return as_floats(name, value)
+
+
+def require_same_rows(**arrays: Any) -> None:
+    """Refuse pandas objects that hold the same rows in different orders, since rows are paired by position."""
+    indexes = {name: array.index for name, array in arrays.items() if hasattr(array, "iloc")}
+    for (name, index), (other_name, other) in pairwise(indexes.items()):
+        if len(index) == len(other) and not index.equals(other) and set(index) == set(other):
+            raise InputError(
+                f"{name} and {other_name} have the same index in different orders. Sort both by it, or pass "
+                "arrays to pair their rows by position."
+            )
 
 
 def each_array(function: Callable[[Any], Any], value: Any) -> Any:
@@ -183,3 +220,21 @@ def _is_tuple_of_rows(name: str, value: tuple[Any, ...], rows: Sequence[int]) ->
             "its parts. Pass a list of rows, or a dictionary of parts."
         )
     return len(shapes) == 1
+
+
+def _refuse_list_of_parts(name: str, arrays: list[Any]) -> None:
+    shapes = [tuple(np.shape(array)) for array in arrays]
+    if len(set(shapes)) > 1:
+        raise InputError(
+            f"{name} is a list of arrays of different shapes, such as {sorted(set(shapes))[:2]}. If they are the "
+            "parts of an observation, pass a tuple. If they are episodes, use Transitions.from_episodes."
+        )
+
+
+def _headers(value: Any) -> tuple[str, ...]:
+    return tuple(map(str, value.columns)) if hasattr(value, "iloc") and value.ndim == 2 else ()
+
+
+def _stem(header: str) -> str:
+    """A column's name without the word that makes it a next state's."""
+    return re.sub(r"^next[\W_]*|[\W_]*next$", "", header, flags=re.IGNORECASE)

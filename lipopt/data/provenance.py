@@ -37,8 +37,7 @@ class Origin(NamedTuple):
     @property
     def place(self) -> str:
         """The place in words, without the source."""
-        fields = {self.unit: self.row, "environment": self.environment, "episode": self.episode}
-        fields["step"] = self.step
+        fields = {self.unit: self.row, "environment": self.environment, "episode": self.episode, "step": self.step}
         return ", ".join(f"{word} {value}" for word, value in fields.items() if value is not None)
 
     def __str__(self) -> str:
@@ -79,6 +78,10 @@ class Provenance:
         The states that episodes began in, or None if episodes are unknown.
     notes
         What the reader had to take on trust.
+    first_termination
+        Its first terminated step, whether or not that was kept.
+    action_labels
+        The word that each action number stands for, where it held words.
     """
 
     name: str
@@ -88,6 +91,8 @@ class Provenance:
     initial_states: Floats | None = None
     dropped: dict[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    first_termination: int | None = None
+    action_labels: tuple[str, ...] | None = None
 
     def origin(self, step: int) -> Origin:
         """Locate one of the source's steps."""

@@ -1,5 +1,6 @@
 """A log in words."""
 
+import reprlib
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -25,7 +26,9 @@ def summarize(data: "Transitions", sources: tuple[Provenance, ...]) -> str:
     if data.layout.kind != "array" or len(data.layout.shape) > 1:
         states += f", flattened from {data.layout}"
     actions = counted(data.actions.shape[1], "dimension")
-    if data.discrete_actions:
+    if data.action_labels is not None:
+        actions += f", {counted(len(data.action_labels), 'label')}, numbered from 0: {reprlib.repr(data.action_labels)}"
+    elif data.discrete_actions:
         actions += ", " + counted(len(np.unique(data.actions, axis=0)), "label")
     else:
         actions += f", continuous, from {data.actions.min():.6g} to {data.actions.max():.6g}"

@@ -14,10 +14,12 @@ from lipopt.arrays import Flags, Floats, Indices, as_flags, as_vector, assign, f
 from lipopt.data.episodes import episode_steps
 from lipopt.data.flat import flat_steps
 from lipopt.data.noise import Noise
-from lipopt.data.observations import Batch, Layout, as_numbers
+from lipopt.data.observations import Batch, Layout, as_numbers, require_same_rows
+from lipopt.data.pairing import Paired, pair_steps
 from lipopt.data.provenance import Origin, Provenance
 from lipopt.data.rounding import logged_rounding, with_last_places
-from lipopt.data.steps import Endings, Paired, RewardFunction, flags_of, marks, pair_steps, rewards_of
+from lipopt.data.steps import Endings, RewardFunction, marks, rewards_of
+from lipopt.data.structure.resets import autoreset_mode
 from lipopt.data.summary import counted, summarize
 from lipopt.data.vector import vector_steps
 from lipopt.errors import InputError
@@ -67,9 +69,14 @@ class Transitions:
         terminated: ArrayLike | None = None,
         discrete_actions: bool | None = None,
     ) -> None:
+        require_same_rows(
+            states=states, actions=actions, rewards=rewards, next_states=next_states, terminated=terminated
+        )
         lengths = (len(as_vector("rewards", rewards)),)
-        given = {"states": states, "actions": actions, "next_states": next_states}
-        batches = starts, _, ends = [Batch.of(name, value, lengths) for name, value in given.items()]
+        starts = Batch.of("states", states, lengths)
+        moves = Batch.of("actions", actions, lengths)
+        ends = Batch.of("next_states", next_states, lengths).ordered_like(starts.layout)
+        batches = (starts, moves, ends)
         rows = len(starts)
         if rows == 0:
             raise InputError("states has no rows. A log needs at least one transition.")
@@ -83,7 +90,8 @@ class Transitions:
             raise InputError(f"A row of next_states has shape {ends.layout}, but states has {starts.layout}.")
         flags = np.zeros(rows, bool) if terminated is None else as_flags("terminated", terminated, rows)
         before, taken, after = (require_finite(batch.name, batch.flat()) for batch in batches)
-        paid, sources = as_vector("rewards", rewards, rows), (Provenance("arrays", rows),)
+        paid = as_vector("rewards", rewards, rows)
+        sources = (Provenance("arrays", rows, first_termination=int(flags.argmax()) if flags.any() else None),)
         self._hold(Paired(before, taken, paid, after, flags, discrete_actions, starts.layout, sources, np.arange(rows)))
 
     @classmethod
@@ -100,6 +108,7 @@ class Transitions:
         single_episode: bool = False,
         step_limit: int | None = None,
         endings: Endings | None = None,
+        autoreset: Any = None,
         discrete_actions: bool | None = None,
     ) -> Self:
         """Build a log from steps in time order, where each row's next state is in the row after it.
@@ -122,7 +131,18 @@ class Transitions:
             The number of steps after which every episode was stopped.
         endings : {"truncated", "terminated"}, optional
             How episodes end where no flag says. By default the last row of such an episode is dropped.
+        autoreset : {"next-step", "same-step", "disabled", "at-truncation"}, optional
+            What follows an ending. It is needed only where the rows allow two readings.
         """
+        require_same_rows(
+            states=states,
+            actions=actions,
+            rewards=rewards,
+            next_states=next_states,
+            terminated=terminated,
+            truncated=truncated,
+            episode=episode,
+        )
         lengths = () if callable(rewards) else as_numbers("rewards", rewards).shape[:1]
         moves = Batch.of("actions", actions, lengths)
         count = len(moves)
@@ -130,8 +150,8 @@ class Transitions:
         steps = flat_steps(
             starts,
             moves,
-            terminated=None if terminated is None else flags_of("terminated", terminated, count),
-            truncated=None if truncated is None else flags_of("truncated", truncated, count),
+            terminated=None if terminated is None else as_flags("terminated", terminated, count),
+            truncated=None if truncated is None else as_flags("truncated", truncated, count),
             rewards=rewards_of("rewards", rewards),
             next_states=None if next_states is None else Batch.of("next_states", next_states, (count,)),
             episode=episode,
@@ -139,7 +159,7 @@ class Transitions:
             step_limit=step_limit,
             closed=marks(count, -1) if count and len(starts) == count + 1 and next_states is None else None,
         )
-        return cls._of(pair_steps(steps, "steps", endings, discrete_actions))
+        return cls._of(pair_steps(steps, "steps", endings, discrete_actions, autoreset))
 
     @classmethod
     def from_episodes(
@@ -148,6 +168,7 @@ class Transitions:
         *,
         rewards: RewardFunction | None = None,
         endings: Endings | None = None,
+        autoreset: Any = None,
         discrete_actions: bool | None = None,
     ) -> Self:
         """Build a log from episodes of any lengths.
@@ -157,13 +178,13 @@ class Transitions:
         episodes
             Dictionaries, objects or tuples with `states` (T + 1 or T rows), `actions` and `rewards` (T rows),
             and perhaps `terminated` and `truncated`: one flag for each step, or one for the episode.
-        rewards, endings
+        rewards, endings, autoreset
             As in `from_steps`. A function replaces the episodes' own rewards.
         """
         steps = episode_steps(episodes)
         if rewards is not None:
             steps = replace(steps, rewards=rewards_of("rewards", rewards))
-        return cls._of(pair_steps(steps, "episodes", endings, discrete_actions))
+        return cls._of(pair_steps(steps, "episodes", endings, discrete_actions, autoreset))
 
     @classmethod
     def from_vector_steps(
@@ -189,8 +210,8 @@ class Transitions:
         next_states : (steps, environments, ...), optional
             The observation that each call returned.
         """
-        steps = vector_steps(states, actions, rewards, terminated, truncated, next_states, autoreset)
-        return cls._of(pair_steps(steps, "vector steps", None, discrete_actions))
+        steps = vector_steps(states, actions, rewards, terminated, truncated, next_states)
+        return cls._of(pair_steps(steps, "vector steps", None, discrete_actions, autoreset_mode(autoreset)))
 
     @classmethod
     def concatenate(cls, logs: Iterable["Transitions"]) -> Self:
@@ -200,8 +221,19 @@ class Transitions:
             raise InputError("logs must be a list of one or more Transitions.")
         first = logs[0]
         offsets: dict[Provenance, int] = {}
-        places, steps = [], 0
+        places = []
+        steps = 0
         for number, log in enumerate(logs):
+            if first.layout.order_among(log.layout.headers) is not None:
+                raise InputError(
+                    f"Log {number} has the columns {log.layout.headers}, but log 0 has {first.layout.headers}. "
+                    "Name them in one order."
+                )
+            if log.action_labels != first.action_labels:
+                raise InputError(
+                    f"Log {number} numbers the actions {log.action_labels}, but log 0 numbers "
+                    f"{first.action_labels}. Join the tables before you load them."
+                )
             if not log.layout.matches(first.layout) or log.actions.shape[1] != first.actions.shape[1]:
                 raise InputError(
                     f"Log {number} has states {log.layout} and actions {log.actions.shape[1]}, but log 0 has "
@@ -210,7 +242,8 @@ class Transitions:
             # Selections of one log share its source, whose episodes and dropped rows count once.
             for source in log._sources:
                 if source not in offsets:
-                    offsets[source], steps = steps, steps + source.steps
+                    offsets[source] = steps
+                    steps += source.steps
             which, within = log._locate(log._places)
             places.append(within + np.array([offsets[source] for source in log._sources])[which])
         rounding = reduce(Noise.or_larger, (log.rounding for log in logs))
@@ -252,6 +285,19 @@ class Transitions:
     def as_exact(self) -> Self:
         """The same log, with the promise that its numbers were never rounded, however they look."""
         return self[:]._rounded_by(Noise().fitted_to(self.states.shape[1], self.actions.shape[1]))
+
+    @property
+    def first_termination(self) -> Origin | None:
+        """Where the source first shows that the system terminates, even if that row was dropped or not selected."""
+        ended = (
+            source.origin(source.first_termination) for source in self._sources if source.first_termination is not None
+        )
+        return next(ended, None)
+
+    @property
+    def action_labels(self) -> tuple[str, ...] | None:
+        """The words that the actions 0, 1, ... stand for, if the source held words."""
+        return self._sources[0].action_labels
 
     def origin(self, row: int) -> Origin:
         """Say where a row came from: its file row or line, and its episode and step."""

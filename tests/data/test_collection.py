@@ -170,3 +170,13 @@ def test_recorded_vector_arrays(mode, with_next):
 def test_the_wrong_autoreset_mode_is_noticed():
     with pytest.raises(InputError, match="not a reset step"):
         Transitions.from_vector_steps(*record(Counter, AutoresetMode.SAME_STEP)[:5], autoreset="next-step")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_workers_that_owe_a_reset_step_from_an_earlier_run():
+    envs = gymnasium.vector.AsyncVectorEnv([Counter] * 2, shared_memory=False)
+    try:
+        for seed in range(4):
+            assert_real(collect(envs, episodes=4, seed=seed))
+    finally:
+        envs.close()

@@ -76,7 +76,6 @@ def test_d4rl_without_timeouts(saved):
 
 
 def large_log():
-    """Large enough to be mapped, and to be copied in several batches."""
     column = np.arange(300_000, dtype=">f4")[:, None]
     states = np.asfortranarray(np.hstack([column, column]))
     return {"observations": states, "actions": states / 16, "rewards": -column, "terminals": column == 2}
@@ -97,7 +96,7 @@ def test_faults_deep_in_a_large_file(tmp_path):
     content = bytearray(path.read_bytes())
     content[100_000] ^= 1
     path.write_bytes(content)
-    with pytest.raises(InputError, match="checksum of observations"):
+    with pytest.raises(InputError, match=r"damaged.*CRC.*observations"):
         load(path)
 
 
@@ -160,7 +159,9 @@ def test_stable_baselines2(saved):
     path = saved({"obs": STATES, "actions": ACTIONS, "rewards": REWARDS, "episode_starts": [1, 0, 0, 1, 0]})
     assert_log(load(path), [0, 1, 10], (), {"unknown ending": 2})
     assert_log(load(path, "truncated"), [0, 1, 10], (), {"no next state": 2})
-    assert_log(load(path, "terminated"), [0, 1, 2, 10, 11], (2, 11))
+    assert_log(load(path, "terminated"), [0, 1, 2, 10], (2,), {"log stops": 1})
+    whole = {"obs": STATES, "actions": ACTIONS, "rewards": REWARDS, "episode_starts": [1, 0, 0, 1, 0]}
+    assert_log(load(saved(whole | {"episode_returns": [-3, -21]}), "terminated"), [0, 1, 2, 10, 11], (2, 11))
 
 
 IMITATION = {

@@ -1,10 +1,12 @@
 import gzip
 import re
+import uuid
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import scipy.io
 
 from lipopt import InputError
 from lipopt.data import load
@@ -123,7 +125,8 @@ def test_a_mark_that_could_group_thousands_is_not_guessed(csv, cell, decimal):
         (CLEAN.replace(".", ","), {}, "Line 2 has 8 cells"),
         (CLEAN + "Total,1222.25,0.5,2.376,1\n", {"episode": None}, "Line 6 is labelled 'Total'"),
         (HEADER + "-,m,%,-,-\n" + BODY, {}, "'water level' holds 'm' in line 2"),
-        (CLEAN.replace("\n", ",ok\n").replace("1,ok", '1,"ok'), {}, "quote in line 3 is left open"),
+        (CLEAN.replace("\n", ",ok\n").replace("1,ok", '1,"ok'), {}, "EOF inside string"),
+        (CLEAN.replace("\n", ",ok\n").replace("1,ok", '1,"ok').replace("3,0,ok", '3,0,ok"'), {}, "quote in line 3"),
         (HEADER, {}, "no rows"),
         ("", {}, "empty"),
         (CLEAN, {"rewards": None}, "pass rewards="),
@@ -229,3 +232,143 @@ def test_a_parquet_file_that_is_cut_short(csv, tmp_path):
     (path := tmp_path / "log.parquet").write_bytes(pd.read_csv(csv(CLEAN)).to_parquet()[:-20])
     with pytest.raises(InputError, match=r"log\.parquet: .*cut short"):
         load(path, **COLUMNS)
+
+
+NAMED = {"states": "s", "actions": "a", "rewards": "r", "single_episode": True}
+POSITIONS = NAMED | {"states": [0], "actions": 1, "rewards": 2}
+ROWS = pd.DataFrame({"s": [0.5, 10.5, 0.75], "a": [0.25, 0.5, 0.125], "r": [-1.0, -2, -30]})
+BARE = ROWS.to_csv(index=False, header=False)
+
+
+def assert_rows(data):
+    assert np.c_[data.states, data.actions, data.rewards].tolist() == ROWS[:2].to_numpy().tolist()
+    assert data.next_states.tolist() == [[10.5], [0.75]]
+
+
+@pytest.mark.parametrize(
+    ("content", "given"),
+    [
+        (ROWS.to_string(index=False), NAMED),
+        ("# s a r\n" + BARE.replace(",", " ").replace("\n", " \n"), NAMED),
+        ('"s" "a" "r"\n"1" 0.5 0.25 -1\n"2" 10.5 0.5 -2\n"3" 0.75 0.125 -30\n', NAMED),
+        (ROWS.to_string(), NAMED | {"index_col": 0}),
+        ("#,s,a,r\n" + ROWS.to_csv(header=False), NAMED),
+        ("s,a,r\n" + BARE.replace("\n", ",\n"), NAMED),
+        (BARE, POSITIONS),
+        (BARE.replace(",", "   "), POSITIONS),
+        (BARE.replace(",", ";").replace(".", ","), POSITIONS),
+        (BARE, NAMED | {"names": ["s", "a", "r"]}),
+        ("s,a,r\n" + BARE, POSITIONS | {"header": 0}),
+        ("s,a,r\nm,%,-\n" + BARE, NAMED | {"skiprows": [1]}),
+        ("Tank\ns,a,r\n" + BARE + "End\n", NAMED | {"skipfooter": 1}),
+        ("s,a,r\n% a remark\n" + BARE, NAMED | {"comment": "%"}),
+        (("s,a,r\n" + BARE).replace(",", "::"), NAMED | {"sep": "::"}),
+    ],
+)
+def test_text_tables_and_reader_options(csv, content, given):
+    assert_rows(load(csv(content), **given))
+
+
+@pytest.mark.parametrize(
+    ("content", "given", "message"),
+    [
+        ("s,a,r\n" + BARE, POSITIONS, "header=0"),
+        ("0,1,2\n" + BARE, POSITIONS, "header=0"),
+        (BARE, NAMED, "If there is no header"),
+        ("5,1,9\n2,0,1\n3,1,8\n", NAMED | {"states": "0", "actions": "1", "rewards": "2"}, "no column '0'"),
+        (ROWS.to_string(), NAMED, "Line 2 has 4 cells.*index_col="),
+        ("s a r t\n1 2 3 4\n1   3 4\n1 2 3 4\n", NAMED, "Line 3 has 3 cells"),
+        ("s,a,r,t\n1,2,3,4\n1,3,4\n1,2,3,4\n", NAMED | {"comment": "%"}, "fewer cells"),
+        ("s,a,r\n1,2,3\n1,2,5,3\n", NAMED, "line 3"),
+        ("s,a,r\n" + BARE, NAMED | {"sepp": ","}, "sepp"),
+        ("s,a,r\n0,N,1\n1,F,2\n2,T,3\n", NAMED, "discrete_actions=True"),
+        ("s,a,r\n0,1,1\n1,n/a,2\n2,0,3\n", NAMED | {"discrete_actions": True}, "holds 'n/a' in line 3"),
+        ("s,a,r\n" + BARE, NAMED | {"states": {"s", "a"}}, "set has no order"),
+        (f"s,a,r\n0,{2**53 + 1},1\n1,0,1\n", NAMED, "float64 cannot tell"),
+    ],
+)
+def test_text_that_could_be_misread_is_refused(csv, content, given, message):
+    with pytest.raises(InputError, match=message):
+        load(csv(content), **given)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("log.jsonl", lambda path: ROWS.to_json(path, orient="records", lines=True)),
+        ("log.json", lambda path: ROWS.to_json(path, orient="records")),
+        ("log.mat", lambda path: scipy.io.savemat(path, ROWS.to_dict("list"))),
+        ("log.feather", ROWS.to_feather),
+    ],
+)
+def test_other_formats(tmp_path, name, write):
+    write(path := tmp_path / name)
+    assert_rows(load(path, **NAMED))
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(InputError, match="cannot"):
+        load(path, **NAMED)
+
+
+def test_what_is_not_read_is_told_its_conversion(tmp_path):
+    ROWS.to_csv(tmp_path / "log.csv.zip")
+    ROWS.to_parquet(tmp_path / "part-0.parquet")
+    np.save(tmp_path / "log.npy", ROWS)
+    for source, advice in [
+        (tmp_path / "log.csv.zip", "Unzip"),
+        (tmp_path / "log.npy", "numpy.load"),
+        (tmp_path, "pandas.read_parquet"),
+        ([tmp_path / "part-0.parquet"], "pandas.read_parquet"),
+        (ROWS.to_dict("records"), "pandas.DataFrame"),
+        ({"s": np.ones((2, 3)), "a": np.ones(3), "r": np.ones(3)}, "Transpose"),
+    ]:
+        with pytest.raises(InputError, match=advice):
+            load(source, **NAMED)
+
+
+VECTORS = np.arange(6.0).reshape(3, 2)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pa.FixedShapeTensorArray.from_numpy_ndarray(VECTORS),
+        VECTORS[:, None].tolist(),
+        [{"y": y, "x": x} for x, y in VECTORS],
+        list(map(str, VECTORS)),
+        list(map(str, VECTORS.tolist())),
+    ],
+)
+def test_nested_cells(cells):
+    table = pa.table({"s": cells, "a": [0.5] * 3, "r": [1] * 3})
+    for source in (table, pd.DataFrame(table.to_pydict())):
+        assert load(source, **NAMED).next_states.tolist() == VECTORS[1:].tolist()
+
+
+@pytest.mark.parametrize("states", ["infos", ["infos/x", "infos.y"]])
+def test_nested_keys(states):
+    arrays = {"infos": {"y": VECTORS[:, 1], "x": VECTORS[:, :1].astype(">f8")}, "a": [0.5] * 3, "r": [1] * 3, "n": 3}
+    assert load(arrays, **NAMED | {"states": states}).states.tolist() == VECTORS[:2].tolist()
+
+
+@pytest.mark.parametrize(
+    "labels", [[uuid.UUID(int=1), uuid.UUID(int=2)], [(1, 1), (1, 2)], pd.period_range("2020", periods=2), [0.5, 1.5]]
+)
+def test_episode_labels_of_any_type(labels):
+    frame = pd.DataFrame({"s": [0, 1, 9, 10], "a": 0.5, "r": 1, "e": pd.Series(labels).repeat(2).array})
+    assert load(frame, states="s", actions="a", rewards="r", episode="e").next_states.tolist() == [[1], [10]]
+
+
+def test_actions_that_are_words(csv):
+    data = load(csv("s,a,r\n0,N,1\n1,F,2\n2,T,3\n3,N,4\n"), **NAMED, discrete_actions=True)
+    assert data.action_labels == ("F", "N", "T")
+    assert data.actions[:, 0].tolist() == [1, 0, 2]
+    other = load(csv("s,a,r\n0,N,1\n1,T,2\n"), **NAMED, discrete_actions=True)
+    with pytest.raises(InputError, match="Join the tables"):
+        data + other
+
+
+def test_a_flag_in_the_row_of_the_final_state(csv):
+    path = csv("e,s,a,r,is_terminal\n1,0,0.5,1,False\n1,1,0.5,2,False\n1,2,,,True\n")
+    data = load(path, states="s", actions="a", rewards="r", episode="e", terminated="is_terminal")
+    assert data.terminated.tolist() == [False, True]
+    assert data.next_states.tolist() == [[1], [2]]

@@ -49,14 +49,14 @@ def test_minari(storage, system, tmp_path, monkeypatch, assert_pendulum, assert_
     np.testing.assert_array_equal(chosen.initial_states, collected.initial_states[10:11])
 
 
-def replay_buffer(algorithm, make, policy="MlpPolicy", size=1000, normalize=False, **options):
+def replay_buffer(algorithm, make, policy="MlpPolicy", size=1000, clip=None, **options):
     import stable_baselines3
     from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
     env = DummyVecEnv([make] * 2)
     model = getattr(stable_baselines3, algorithm)(
         policy,
-        VecNormalize(env) if normalize else env,
+        VecNormalize(env, clip_obs=clip) if clip else env,
         buffer_size=size,
         learning_starts=999,
         seed=0,
@@ -76,8 +76,12 @@ def test_stable_baselines3_continuous(size, nested, assert_pendulum):
     assert_pendulum(data)
 
 
-def test_stable_baselines3_keeps_real_units_under_vec_normalize(assert_pendulum):
-    assert_pendulum(load(replay_buffer("TD3", pendulum, normalize=True)))
+@pytest.mark.parametrize("clip", [10, 2, 1.5, 1, 0.2])
+@pytest.mark.parametrize("size", [1000, 100])
+def test_stable_baselines3_under_vec_normalize(clip, size, assert_pendulum):
+    data = load(replay_buffer("TD3", pendulum, size=size, clip=clip))
+    assert_pendulum(data)
+    assert not data.dropped or clip < 10
 
 
 def test_stable_baselines3_tells_termination_from_time_limits(assert_cartpole):
@@ -154,3 +158,14 @@ def test_tensors_give_the_same_log():
     states, actions, rewards = (torch.tensor(array).float() for array in arrays[:3])
     steps = Transitions.from_steps({"x": states}, tuple(actions), rewards, single_episode=True)
     np.testing.assert_array_equal(steps.next_states, log.next_states[:4])
+
+
+@pytest.mark.parametrize("storage", ["hdf5", "arrow"])
+def test_minari_tuple_spaces(storage, tmp_path, monkeypatch):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    env = minari.DataCollector(gymnasium.make("Blackjack-v1"), data_format=storage)
+    collected = collect(env, episodes=30)
+    for source in (env.create_dataset("test/cards-v0"), tmp_path / "test/cards-v0"):
+        np.testing.assert_array_equal(load(source).next_states, collected.next_states)

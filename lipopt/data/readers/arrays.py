@@ -1,15 +1,12 @@
 """Named arrays, as a dictionary, an npz file or an HDF5 file holds them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
-from lipopt.arrays import Flags, as_number
+from lipopt.arrays import Flags, as_flags, as_number
 from lipopt.data.observations import Batch
-from lipopt.data.steps import RewardFunction, flags_of, rewards_of
+from lipopt.data.steps import RewardFunction, rewards_of
 from lipopt.errors import InputError
-
-# Uncompressed arrays of this size are mapped, and converted to float64 straight from the file.
-MAPPED_BYTES = 1 << 20
 
 
 def listed(names: Iterable[Any], most: int = 20) -> str:
@@ -42,7 +39,21 @@ class Arrays:
     def get(self, key: str) -> Any:
         return self[key] if key in self else None  # noqa: SIM401
 
-    def columns(self, key: str) -> Batch:
+    def shape_of(self, key: str) -> tuple[int, ...] | None:
+        """An array's shape, () for what is no array, and None for a group of arrays."""
+        if hasattr(self.mapping, "shape_of"):
+            return self.mapping.shape_of(key)  # type: ignore[no-any-return]
+        try:
+            value = self.mapping[key]
+        except ValueError:
+            return ()
+        if isinstance(value, Mapping):
+            return None
+        if hasattr(value, "shape"):
+            return tuple(value.shape)
+        return (len(value),) if isinstance(value, Sized) and not isinstance(value, str | bytes) else ()
+
+    def batch(self, key: str) -> Batch:
         return Batch.of(key, self[key])
 
     def rewards(self, key: str) -> Batch | RewardFunction | None:
@@ -50,7 +61,7 @@ class Arrays:
         return rewards_of(key, self.get(key))
 
     def flags(self, key: str, rows: int) -> Flags:
-        return flags_of(key, self[key], rows)
+        return as_flags(key, self[key], rows)
 
     def whole_number(self, key: str, least: int = 0) -> int:
         number = as_number(key, self[key])

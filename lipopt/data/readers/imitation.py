@@ -9,7 +9,7 @@ from lipopt.errors import InputError
 
 
 def read_imitation(arrays: Arrays) -> Steps:
-    actions = arrays.columns("acts")
+    actions = arrays.batch("acts")
     count = len(actions)
     stops = np.append(as_vector("indices", arrays["indices"]), count)
     if (np.diff(stops, prepend=0) <= 0).any() or (stops % 1).any():
@@ -19,7 +19,7 @@ def read_imitation(arrays: Arrays) -> Steps:
     # `terminal` is true at time limits too. Only where it is false is the ending known: the log was cut.
     finished = ends[arrays.flags("terminal", len(ends))] if "terminal" in arrays else ends
     return Steps(
-        arrays.columns("obs"),
+        arrays.batch("obs"),
         actions,
         arrays.rewards("rews"),
         np.zeros(count, bool),

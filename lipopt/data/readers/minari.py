@@ -11,6 +11,7 @@ import numpy as np
 from lipopt.data.episodes import episode_steps
 from lipopt.data.observations import Parts
 from lipopt.data.readers.arrays import Arrays, listed
+from lipopt.data.readers.files import SEVERAL_FILES
 from lipopt.data.readers.hdf5 import open_hdf5
 from lipopt.data.steps import Steps
 from lipopt.errors import InputError
@@ -40,7 +41,11 @@ def read_minari_groups(arrays: Arrays) -> Steps:
 
 def read_minari_dataset(dataset: Any) -> Steps:
     episodes = list(dataset.iterate_episodes())
-    return episode_steps(episodes, labels=[int(episode.id) for episode in episodes])
+
+    def fields(episode: Any) -> dict[str, Any]:
+        return {key: _with_parts(getattr(episode, key)) for key in ("observations", *_PER_STEP)}
+
+    return episode_steps(episodes, labels=[int(episode.id) for episode in episodes], fetch=fields)
 
 
 def read_minari_folder(folder: Path) -> Steps:
@@ -54,12 +59,11 @@ def read_minari_folder(folder: Path) -> Steps:
     storage = metadata.get("data_format")
     if storage not in ("arrow", "parquet"):
         found = listed(sorted(path.name for path in folder.iterdir()))
-        raise InputError(f"A folder must be a Minari dataset, with data/main_data.hdf5. Found {found}.")
-    datasets, about = require("pyarrow.dataset", "data"), Arrays(metadata)
-    observation_space, action_space = (
-        json.loads(about["observation_space"]),
-        json.loads(about["action_space"]),
-    )
+        raise InputError(f"A folder must be a Minari dataset, with data/main_data.hdf5. Found {found}. {SEVERAL_FILES}")
+    datasets = require("pyarrow.dataset", "data")
+    about = Arrays(metadata)
+    observation_space = json.loads(about["observation_space"])
+    action_space = json.loads(about["action_space"])
 
     def episode(number: int) -> dict[str, Any]:
         files = datasets.dataset(folder / str(number), format=storage, ignore_prefixes=["_", ".", "metadata"])
@@ -71,6 +75,15 @@ def read_minari_folder(folder: Path) -> Steps:
         return fields | {"observations": _decoded(columns["observations"], observation_space)}
 
     return episode_steps(range(about.whole_number("total_episodes")), fetch=episode)
+
+
+def _with_parts(value: Any) -> Any:
+    """Mark the arrays of a Tuple space as its parts. Minari gives every other space's rows as one array."""
+    if isinstance(value, Mapping):
+        return {key: _with_parts(part) for key, part in value.items()}
+    if isinstance(value, tuple | list) and value and not np.isscalar(value[0]):
+        return Parts(map(_with_parts, value))
+    return value
 
 
 def _nested(value: Any) -> Any:

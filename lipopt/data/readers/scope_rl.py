@@ -8,14 +8,16 @@ from lipopt.errors import InputError
 
 
 def read_scope_rl(arrays: Arrays) -> Steps:
-    actions = arrays.columns("action")
-    count, length = len(actions), arrays.whole_number("step_per_trajectory", least=1)
+    actions = arrays.batch("action")
+    count = len(actions)
+    length = arrays.whole_number("step_per_trajectory", least=1)
     if count % length:
         raise InputError(f"action has {count} rows, which is no multiple of step_per_trajectory, {length}.")
-    done, at_limit = arrays.flags("done", count), arrays.flags("terminal", count)
+    done = arrays.flags("done", count)
+    at_limit = arrays.flags("terminal", count)
     last = marks(count, slice(length - 1, None, length))
     return Steps(
-        arrays.columns("state"),
+        arrays.batch("state"),
         actions,
         arrays.rewards("reward"),
         done & ~at_limit,
