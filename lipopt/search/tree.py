@@ -19,6 +19,7 @@ from lipopt.work import Runtime
 # Past the time limit, a packet visits only its nearest few leaves.
 _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
+# The search for the smallest consistent constant gains most.
 _WORTH_REBUILDING = 0.55
 # The coordinates of a tree that no longer fits the processor's cache.
 _LARGE_TREE = 30_000
