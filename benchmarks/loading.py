@@ -2,8 +2,8 @@
 
 Run: python benchmarks/loading.py [--rows N] [--states D] [--actions D] [FORMAT ...]
 
-Files are written to a temporary folder and read warm. Each figure is the best of several alternating runs.
-"fill" is the time to write ones into new arrays of the result's size, on one thread: the price of float64.
+Files are written to a temporary folder and read warm. Each figure is the least CPU time of several
+alternating runs.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -127,19 +128,15 @@ FORMATS = {
     "d3rlpy-v2": d3rlpy_v2,
     "stable-baselines2": stable_baselines2,
     "imitation": imitation,
-    "csv": partial(table, write=pyarrow.csv.write_csv, read=pyarrow.csv.read_csv),
+    "csv": partial(table, write=pyarrow.csv.write_csv, read=pd.read_csv),
     "parquet": partial(table, write=pyarrow.parquet.write_table, read=pyarrow.parquet.read_table),
 }
 
 
-def fill(data):
-    return [np.ones_like(array) for array in (data.states, data.actions, data.rewards, data.next_states)]
-
-
 def seconds(function):
-    start = time.perf_counter()
+    start = time.process_time()
     result = function()
-    elapsed = time.perf_counter() - start
+    elapsed = time.process_time() - start
     del result
     return elapsed
 
@@ -156,16 +153,12 @@ def main():
     if unknown := set(arguments.formats) - set(FORMATS):
         parser.error(f"unknown formats: {', '.join(unknown)}")
     log = random_log(arguments.rows, arguments.states, arguments.actions, arguments.dtype)
-    print(f"{'format':<18}{'bare read':>11}{'load':>11}{'ratio':>7}{'fill':>11}")
+    print(f"{'format':<18}{'bare read':>11}{'load':>11}{'ratio':>7}")
     for name in arguments.formats or FORMATS:
         with tempfile.TemporaryDirectory() as folder:
             readers = FORMATS[name](Path(folder) / name, log)
-            readers += (partial(fill, readers[1]()),)
-            bare, ours, least = np.min([list(map(seconds, readers)) for _ in range(arguments.repeats)], axis=0)
-        print(
-            f"{name:<18}{bare * 1e3:>8.0f} ms{ours * 1e3:>8.0f} ms{ours / bare:>7.2f}{least * 1e3:>8.0f} ms",
-            flush=True,
-        )
+            bare, ours = np.min([list(map(seconds, readers)) for _ in range(arguments.repeats)], axis=0)
+        print(f"{name:<18}{bare * 1e3:>8.0f} ms{ours * 1e3:>8.0f} ms{ours / bare:>7.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,9 @@ from lipopt.data.transitions import Transitions
 from lipopt.errors import InputError
 from lipopt.extras import require
 
+# If so many first steps all end an episode, endings are frequent and waiting for the next one is cheap.
+_SETTLING_STEPS = 8
+
 
 @dataclass
 class _Episode:
@@ -142,12 +145,16 @@ class _Vector(_Plain):
         if self.mode != "next-step" or getattr(self.env.unwrapped, "shared_memory", True):
             return super().start(seed)
         # Without shared memory, a worker whose last step was an ending still owes a reset step after `reset`.
-        # A step that is not logged settles that debt. Where it ends an episode itself, the next is passed over.
-        self.reset(seed)
+        # A step that is not logged settles that debt. Where it keeps ending episodes, the first is passed over.
         space = copy.deepcopy(self.env.action_space)
         space.seed(seed)
-        _, _, terminated, truncated, _ = self.env.step(space.sample())
-        return self.reset(seed), ~np.logical_or(terminated, truncated)
+        for attempt in range(_SETTLING_STEPS):
+            self.reset(None if seed is None else seed + attempt)
+            _, _, terminated, truncated, _ = self.env.step(space.sample())
+            owing = np.logical_or(terminated, truncated)
+            if not owing.any():
+                break
+        return self.reset(seed), ~owing
 
     def step(self, actions: Any) -> _Outcome:
         observations, rewards, terminated, truncated, info = self.env.step(actions)

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
+import numpy as np
+from numpy.lib import format as npy
+
 from lipopt.arrays import Flags, as_flags, as_number
 from lipopt.data.observations import Batch
 from lipopt.data.steps import RewardFunction, rewards_of
@@ -43,10 +46,9 @@ class Arrays:
         """An array's shape, () for what is no array, and None for a group of arrays."""
         if hasattr(self.mapping, "shape_of"):
             return self.mapping.shape_of(key)  # type: ignore[no-any-return]
-        try:
-            value = self.mapping[key]
-        except ValueError:
-            return ()
+        if isinstance(self.mapping, np.lib.npyio.NpzFile):
+            return _stored_shape(self.mapping, key)
+        value = self.mapping[key]
         if isinstance(value, Mapping):
             return None
         if hasattr(value, "shape"):
@@ -68,3 +70,12 @@ class Arrays:
         if not (number >= least and number.is_integer()):
             raise InputError(f"{key} must be a whole number of at least {least}, not {number:g}.")
         return int(number)
+
+
+def _stored_shape(archive: Any, key: str) -> tuple[int, ...]:
+    """Read a shape from an array's header, so that arrays which are not needed are never unpacked."""
+    if f"{key}.npy" not in archive.zip.NameToInfo:
+        return ()
+    with archive.zip.open(f"{key}.npy") as stream:
+        read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        return tuple(read_header(stream)[0])

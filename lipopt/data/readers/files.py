@@ -1,5 +1,6 @@
 """Opening a file: one library call for each format, which takes the user's reader options."""
 
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from lipopt.data.readers.arrays import Arrays, listed
-from lipopt.data.readers.cells import Table
+from lipopt.data.readers.cells import Table, simplified
 from lipopt.data.readers.csv import csv_table
 from lipopt.data.readers.frames import frame_table
 from lipopt.data.readers.hdf5 import open_hdf5
+from lipopt.data.structure.side_columns import meaning_of
 from lipopt.errors import InputError
 from lipopt.extras import require
 
@@ -59,7 +61,7 @@ def open_file(
     if start.startswith(b"MATLAB 5") or suffix == ".mat":
         return _matlab(path, options)
     if start.startswith(b"PAR1"):
-        return frame_table(require("pyarrow.parquet", "data").read_table(path, **options))
+        return _parquet(path, wanted, options)
     if start.startswith(b"ARROW1"):
         return frame_table(require("pyarrow.feather", "data").read_table(path, **options))
     if suffix in (*_JSON_LINES, ".json") or (start.startswith(b"{") and suffix not in _TEXT):
@@ -83,6 +85,23 @@ def _npz(path: Path, opened: ExitStack) -> Arrays:
     return Arrays(opened.enter_context(np.load(path, allow_pickle=False)))
 
 
+def _parquet(path: Path, wanted: Sequence[Any], options: dict[str, Any]) -> Table:
+    parquet = require("pyarrow.parquet", "data")
+    if all(isinstance(name, str) for name in wanted) and wanted:
+        # Lists and bytes that were not asked for can be images, and far larger than all the rest.
+        keys = set(map(simplified, wanted))
+        columns = [
+            field.name
+            for field in parquet.read_schema(path)
+            if simplified(field.name) in keys
+            or meaning_of(field.name)
+            or not re.match(r"(large_|fixed_size_)?(list|binary)|extension", str(field.type))
+        ]
+        if not keys - set(map(simplified, columns)):
+            options = {"columns": columns} | options
+    return frame_table(parquet.read_table(path, **options))
+
+
 def _matlab(path: Path, options: dict[str, Any]) -> Arrays:
     from scipy.io import loadmat
 
@@ -92,7 +111,7 @@ def _matlab(path: Path, options: dict[str, Any]) -> Arrays:
 
 
 def _json(path: Path, options: dict[str, Any]) -> Table:
-    as_written = {"precise_float": True, "dtype": False, "convert_dates": False, "convert_axes": False}
+    as_written = {"precise_float": True, "dtype": False, "convert_axes": False}
     try:
         return frame_table(require("pandas", "data").read_json(path, **as_written | options))
     except ValueError as error:

@@ -20,15 +20,16 @@ class Group(Mapping[str, Any]):
 
     def __init__(self, group: Any) -> None:
         self._group = group
+        self._names = dict.fromkeys(group)
 
     def __iter__(self) -> Iterator[str]:
-        return map(str, self._group)
+        return iter(self._names)
 
     def __len__(self) -> int:
-        return len(self._group)
+        return len(self._names)
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and key in self._group
+        return key in self._names
 
     def __getitem__(self, key: str) -> Any:
         item = self._group[key]

@@ -9,6 +9,9 @@ from lipopt.data.steps import Steps
 
 # A jump is this many times the largest ordinary move. The margin spares a step that merely sets a record.
 _JUMP = 1.5
+# With fewer ordinary moves than this, or fewer pairs of a marked and an ordinary one, jumps may well be chance.
+_FEWEST_MOVES = 8
+_FEWEST_COMPARISONS = 30
 
 
 def mostly(flags: Flags) -> bool:
@@ -59,6 +62,13 @@ class Moves:
     def jumps(self, sizes: Floats, ordinary: Flags) -> Flags:
         """Which of `sizes` (m, ds) go well beyond every ordinary move, in some coordinate."""
         return np.asarray((sizes / _JUMP > self.largest(ordinary)).any(axis=1))
+
+    def mostly_jump(self, marked: Flags, ordinary: Flags) -> bool:
+        """Whether most `marked` steps are jumps, in a log that has enough `ordinary` steps to tell."""
+        count = int(np.count_nonzero(marked))
+        if np.count_nonzero(ordinary) < max(_FEWEST_MOVES, 2 * count, _FEWEST_COMPARISONS / count):
+            return False
+        return mostly(self.jumps(self.sizes[marked], ordinary))
 
 
 @np.errstate(invalid="ignore", over="ignore")

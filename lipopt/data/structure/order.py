@@ -14,10 +14,12 @@ def with_order_checked(steps: Steps, moves: Moves) -> Steps:
     """Doubt the rows after which an episode breaks off, and forget the episodes of rows that are out of order."""
     if steps.next_states is None or steps.last is None:
         return steps
+    flags_terminations = steps.unexplained is None
+    if flags_terminations and steps.in_order and steps.numbering.labels is None:
+        return steps
     breaks = moves.breaks & ~steps.last
     if not breaks.any():
         return steps
-    flags_terminations = steps.unexplained is None
     if not mostly(breaks[~steps.last]):
         if not flags_terminations:
             # An episode may have terminated there, or rows may be missing.

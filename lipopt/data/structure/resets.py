@@ -65,7 +65,7 @@ def refuse_reset_steps(steps: Steps, moves: Moves) -> None:
         # A reset step starts in the final state of the episode before it, and jumps from there.
         if steps.next_states is None and mostly(moves.jumps(moves.sizes[suspects - 1], ordinary)):
             return
-        if not (_alone_pay_nothing(steps, after) or mostly(moves.jumps(moves.sizes[suspects], ordinary))):
+        if not (_alone_pay_nothing(steps, after) or moves.mostly_jump(after, ordinary)):
             return
     raise InputError(
         f"The row after each ending, such as {steps.place(suspects[0])}, looks like a vector environment's reset "

@@ -22,8 +22,8 @@ _MEANINGS: dict[Meaning, str] = {
     "step": r"(time)?step(id|index|idx|number|count)?|frameindex",
     "time": r"time(s|sec|ms)?|timestamp|date(time)?",
 }
-# Among fewer moves than this, one large move is no surprise.
-_FEWEST_MOVES = 8
+# Fewer values than this may count up by chance, once they are sorted.
+_FEWEST_COUNTS = 8
 
 
 def meaning_of(name: str) -> Meaning | None:
@@ -70,14 +70,8 @@ def _refuse_crossed_endings(
         readings.append((np.append(column.values[1:] < column.values[:-1], False), False))
     for marked, named in readings:
         crossed = marked & inside
-        if crossed.any() and (named or _at_jumps(crossed, inside & ~marked, moves)):
+        if crossed.any() and (named or moves.mostly_jump(crossed, inside & ~marked)):
             _refuse_ending(steps, column, crossed)
-
-
-def _at_jumps(marked: Flags, ordinary: Flags, moves: Moves) -> bool:
-    if np.count_nonzero(ordinary) < max(_FEWEST_MOVES, 2 * int(np.count_nonzero(marked))):
-        return False
-    return mostly(moves.jumps(moves.sizes[marked], ordinary))
 
 
 def _refuse_missed_terminations(
@@ -143,7 +137,7 @@ def _refuse_disorder(steps: Steps, column: SideColumn, meaning: Meaning | None) 
 def _counts_steps(steps: Steps, column: SideColumn) -> bool:
     """Whether the column would count up by one within each episode, if the rows were sorted by it."""
     last = steps.any_of(steps.last, marks(len(steps), -1))
-    if (column.values % 1).any() or np.count_nonzero(~last) < _FEWEST_MOVES:
+    if (column.values % 1).any() or np.count_nonzero(~last) < _FEWEST_COUNTS:
         return False
     ordered = column.values[np.lexsort((column.values, np.cumsum(last) - last))]
     return bool((np.diff(ordered)[~last[:-1]] == 1).all())
