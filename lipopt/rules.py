@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -84,15 +84,29 @@ class Constrained(Rule):
         return replace(self, factor=self.factor * factor)
 
 
-@dataclass(frozen=True)
-class Spanned(Rule):
-    """|f − basis · w| ≤ factor · tolerance for some weights w, and ‖w‖ ≤ factor as well if they lie `in_ball`.
+class Basis(NamedTuple):
+    """k functions at N points.
 
-    `basis(points)` gives the basis (N, k) and the tolerance (N,).
+    Attributes
+    ----------
+    values : (N, k)
+    tolerance : (N,)
+        How far a member of the class can be from their span, at a factor of 1.
+    rounding : (k,)
+        How far each function's values can be off, if that is much more than their last digit.
     """
 
+    values: Floats
+    tolerance: Floats
+    rounding: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Spanned(Rule):
+    """|f − basis · w| ≤ factor · tolerance for some weights w, and ‖w‖ ≤ factor as well if they lie `in_ball`."""
+
     name: str
-    basis: Callable[[Points], tuple[Floats, Floats]]
+    basis: Callable[[Points], Basis]
     factor: float
     in_ball: bool = False
 

@@ -18,7 +18,7 @@ from lipopt.errors import InputError
 from lipopt.limits import require_memory
 from lipopt.metrics import call_pairwise
 from lipopt.points import BATCH_ROWS, Points, require_row_wise
-from lipopt.rules import Spanned
+from lipopt.rules import Basis, Spanned
 
 _RANK_ROUNDING = 1e-14
 # A kernel computed in single precision is this far from positive semidefinite.
@@ -57,10 +57,12 @@ class KernelBall(FunctionClass):
             sample = points.sample(BATCH_ROWS)
             require_row_wise("The kernel", partial(call_pairwise, "the kernel", self.kernel, anchors=sample), sample)
             return call_pairwise("the kernel", self.kernel, points, points)
-        gram: Floats = np.exp(-cdist(points.joined, points.joined, "sqeuclidean") / (2 * self.kernel**2))
+        # Squares of the coordinates themselves could overflow.
+        placed = (points.joined - points.joined[0]) / self.kernel
+        gram: Floats = np.exp(-cdist(placed, placed, "sqeuclidean") / 2)
         return gram
 
-    def _basis(self, points: Points) -> tuple[Floats, Floats]:
+    def _basis(self, points: Points) -> Basis:
         count = len(points)
         require_memory(
             _BYTES_PER_PAIR * count**2,
@@ -77,7 +79,7 @@ class KernelBall(FunctionClass):
         return replace(self, radius=self.radius * factor)
 
 
-def _factor(gram: Floats) -> tuple[Floats, Floats]:
+def _factor(gram: Floats) -> Basis:
     """A pivoted Cholesky factor (N, rank), and the square root of the diagonal that it leaves over, (N,)."""
     from scipy.linalg.lapack import dpstrf
 
@@ -91,5 +93,5 @@ def _factor(gram: Floats) -> tuple[Floats, Floats]:
         left = gram - factor @ factor.T
         if np.abs(left).max() <= 10 * precision * size:
             error = max(-left.diagonal().min(), EPSILON * size)
-            return factor, np.sqrt(np.abs(left.diagonal()) + error)
+            return Basis(factor, np.sqrt(np.abs(left.diagonal()) + error))
     raise InputError("The kernel must be symmetric and positive semidefinite, and at these points it is not.")

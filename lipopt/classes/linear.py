@@ -12,10 +12,12 @@ from lipopt.conditions import Condition
 from lipopt.errors import InputError
 from lipopt.metrics import FeatureMetric
 from lipopt.points import BATCH_ROWS, Points, require_row_wise
-from lipopt.rules import Spanned
+from lipopt.rules import Basis, Spanned
 
 _WORST_CONDITION = 1e3
 _RANK_ROUNDING = 64 * EPSILON
+# A feature takes a few operations to compute, and the rotation a few more.
+_FEATURE_ROUNDING = 4 * EPSILON
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,10 @@ class LinearInFeatures(FunctionClass):
     def conditions(self, setting: Setting) -> tuple[Condition, ...]:
         return (Condition(Spanned("features", self._basis, self.tolerance)),)
 
-    def _basis(self, points: Points) -> tuple[Floats, Floats]:
+    def _basis(self, points: Points) -> Basis:
         features = FeatureMetric(self.features).coordinates
         require_row_wise("The feature map", features, points.sample(BATCH_ROWS))
-        return _well_conditioned(features(points)), np.ones(len(points))
+        return _well_conditioned(features(points))
 
     def describe(self, setting: Setting) -> str:
         return "Q is linear in the given features" + (f", to within {self.tolerance:.6g}" if self.tolerance else "")
@@ -52,13 +54,17 @@ class LinearInFeatures(FunctionClass):
         return replace(self, tolerance=self.tolerance * factor)
 
 
-def _well_conditioned(features: Floats) -> Floats:
+def _well_conditioned(features: Floats) -> Basis:
     """A basis of the same span. Nearly dependent features need huge weights, which magnify a solver's tolerance."""
+    tolerance = np.ones(len(features))
     sizes = np.abs(features).max(axis=0)
     sizes[sizes == 0] = 1.0
     _, strengths, directions = np.linalg.svd(np.linalg.qr(features / sizes, mode="r"), full_matrices=False)
     real = strengths > _RANK_ROUNDING * strengths[0]
     if (_WORST_CONDITION * strengths[real] >= strengths[0]).all():
         # They may be sparse, which a rotation would lose.
-        return features
-    return np.asarray(features @ (directions[real].T / strengths[real] / sizes[:, None]))
+        return Basis(features, tolerance)
+    rotation = directions[real].T / strengths[real]
+    # A weak direction is what is left when large features cancel, and their rounding does not cancel.
+    rounding = _FEATURE_ROUNDING * np.abs(rotation).sum(axis=0)
+    return Basis(features @ (rotation / sizes[:, None]), tolerance, rounding)

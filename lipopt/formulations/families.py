@@ -14,6 +14,7 @@ from lipopt.formulations.interrupts import Expired
 from lipopt.formulations.pricing import LowestSum, chunks, neighbours
 from lipopt.formulations.rows import NO_ROWS, Batch, Columns, Terms, Values
 from lipopt.metrics import Metric, Norm
+from lipopt.rules import Basis
 
 ROUNDING = 256 * EPSILON
 """A row may be off by this share of the size of its terms."""
@@ -134,20 +135,19 @@ class SpanRows(Family):
 
     generates = False
 
-    def __init__(self, name: str, columns: Columns, values: Values, basis: Floats, tolerance: Floats) -> None:
+    def __init__(self, name: str, columns: Columns, values: Values, basis: Basis) -> None:
         self.values = values
-        self._basis = basis
-        self._tolerance = tolerance
-        self._sizes = np.maximum(basis.max(axis=0), -basis.min(axis=0))
+        self.basis = basis
+        self._sizes = np.maximum(basis.values.max(axis=0), -basis.values.min(axis=0))
         self.weights = columns.add(name, len(self._sizes), units=1 / np.where(self._sizes > 0, self._sizes, 1.0))
 
     @property
     def size(self) -> tuple[int, int]:
-        return len(self.values), len(self.values) + self._basis.size
+        return len(self.values), len(self.values) + self.basis.values.size
 
     def named(self, keys: Indices) -> Batch:
-        basis = self._basis[keys]
-        tolerance = self._tolerance[keys]
+        basis = self.basis.values[keys]
+        tolerance = self.basis.tolerance[keys]
         row, column = np.nonzero(basis)
         terms = [self.values.terms(keys), Terms(row, self.weights[column], -basis[row, column])]
         return Batch.of(terms, keys, -tolerance, tolerance, -self.values.constant[keys])
@@ -164,8 +164,8 @@ class SpanRows(Family):
     def intervals(self, trial: Trial) -> tuple[Floats, Floats]:
         """The least and the most that the trial's weights allow each point's column."""
         weights = trial.x[self.weights]
-        centres = self._basis @ weights - self.values.constant
-        room = trial.scale * self._tolerance + trial.allowance + ROUNDING * (self._sizes @ np.abs(weights))
+        centres = self.basis.values @ weights - self.values.constant
+        room = trial.scale * self.basis.tolerance + trial.allowance + ROUNDING * (self._sizes @ np.abs(weights))
         return centres - room, centres + room
 
 

@@ -18,6 +18,7 @@ from lipopt.conditions import Condition
 from lipopt.costs import Cost, MetricCost
 from lipopt.curvature import Curvature, gradient_limit
 from lipopt.errors import SolverError
+from lipopt.formulations.basis_rounding import allow_for_basis_rounding
 from lipopt.formulations.cone_rows import natural_units
 from lipopt.formulations.families import CostRows, Listed, SpanRows, TangentRows
 from lipopt.formulations.formulation import Formulation
@@ -53,6 +54,8 @@ def point_values(system: BellmanSystem, free_scale: bool = False) -> Formulation
     formulation.queries = [Values.plain(queries.points, query_columns[index]) for index, queries in enumerate(sets)]
     for time, columns in enumerate(formulation.anchors):
         formulation.families[formulation.name("bellman", time)] = Listed(_bellman_rows(formulation, time, columns))
+    if not free_scale:
+        allow_for_basis_rounding(formulation)
     return formulation
 
 
@@ -76,7 +79,8 @@ def _distinct(members: tuple[Points, ...]) -> tuple[Points, list[Indices]]:
 
 def _bellman_rows(formulation: Formulation, time: int, anchors: Indices) -> Batch:
     system = formulation.system
-    layer, each = system.layers[time], np.arange(len(anchors))
+    layer = system.layers[time]
+    each = np.arange(len(anchors))
     ahead = Terms(layer.successors.owners, formulation.queries[time + 1].columns, layer.successors.weights)
     terms = [Terms(each, anchors, np.ones(len(each))), ahead.times(-system.gamma)]
     lower = -layer.slack if system.equality else -np.inf
@@ -85,7 +89,9 @@ def _bellman_rows(formulation: Formulation, time: int, anchors: Indices) -> Batc
 
 def add_condition(formulation: Formulation, time: int, condition: Condition, q: Values) -> None:
     """Add the rows, and any variables, by which one condition limits the values `q` of layer `time`."""
-    rule, values, families = condition.rule, q.less(condition.offset(q.points)), formulation.families
+    rule = condition.rule
+    values = q.less(condition.offset(q.points))
+    families = formulation.families
     if isinstance(rule, Cost):
         families[formulation.name("pairs", time)] = CostRows(rule, values, values, formulation.kept_pairs)
         if formulation.system.equality and isinstance(rule, MetricCost) and rule.locality is not None:
@@ -94,13 +100,15 @@ def add_condition(formulation: Formulation, time: int, condition: Condition, q: 
             falls = CostRows(rule.mirrored(), negated, negated, formulation.kept_pairs)
             families[formulation.name("pairs", time)] = falls
     elif isinstance(rule, Curvature):
-        name, bend = formulation.name("gradient", time), rule.constant / 2
+        name = formulation.name("gradient", time)
+        bend = rule.constant / 2
         family = TangentRows(name, formulation.columns, values, values, rule.metric, -bend, bend)
         limit = gradient_limit(condition, formulation.system.layers[time].conditions)
         formulation.columns.lower[family.gradients], formulation.columns.upper[family.gradients] = -limit, limit
         families[formulation.name("smooth", time)] = family
     elif isinstance(rule, Convexity):
-        name, bends = formulation.name("gradient", time), (-np.inf, 0.0) if rule.convex else (0.0, np.inf)
+        name = formulation.name("gradient", time)
+        bends = (-np.inf, 0.0) if rule.convex else (0.0, np.inf)
         family = _convexity_rows(len(values))(name, formulation.columns, values, values, rule.metric, *bends)
         families[formulation.name("tangents", time)] = family
     elif isinstance(rule, Spanned):
@@ -120,13 +128,13 @@ def _convexity_rows(points: int) -> type[TangentRows]:
 
 
 def _add_span(formulation: Formulation, time: int, rule: Spanned, values: Values) -> None:
-    basis, tolerance = values.points.remember(rule.basis, lambda: rule.basis(values.points))
+    basis = values.points.remember(rule.basis, lambda: rule.basis(values.points))
+    basis = basis._replace(tolerance=rule.factor * basis.tolerance)
     if rule.in_ball and rule.factor == 0:
-        basis = basis[:, :0]
-    name = formulation.name(f"{rule.name}_own", time)
-    family = SpanRows(name, formulation.columns, values, basis, rule.factor * tolerance)
+        basis = basis._replace(values=basis.values[:, :0])
+    family = SpanRows(formulation.name(f"{rule.name}_own", time), formulation.columns, values, basis)
     formulation.families[formulation.name(rule.name, time)] = family
-    if rule.in_ball and basis.size:
+    if rule.in_ball and basis.values.size:
         columns = formulation.columns
         # A cone's rows share one scale, so its variables must too.
         columns.units[family.weights] = columns.units[family.weights].min()
@@ -149,12 +157,14 @@ def _add_constraints(formulation: Formulation, time: int, rule: Constrained, val
         formulation.families[name] = Listed(single_columns(values.columns, 0.0, 0.0, -values.constant))
         return
     given = values.points.remember(rule.constraints, lambda: rule.constraints(values.points))
-    matrix, count = given.matrix.tocoo(), len(values)
+    matrix = given.matrix.tocoo()
+    count = len(values)
     terms = Terms(matrix.row.astype(np.intp), matrix.col.astype(np.intp), matrix.data * np.sign(rule.factor))
     known = np.append(np.ones(count), np.zeros(matrix.shape[1] - count))
     units = natural_units(given.matrix, known)[count:]
     own = formulation.columns.add(formulation.name(f"{rule.name}_own", time), len(units), units=units)
-    columns, shift = np.append(values.columns, own), np.append(values.constant, np.zeros(len(own)))
+    columns = np.append(values.columns, own)
+    shift = np.append(values.constant, np.zeros(len(own)))
     centre = -np.sign(rule.factor) * (given.matrix @ shift)
     lower, upper = given.lower * abs(rule.factor), given.upper * abs(rule.factor)
     rows = Batch.of([terms._replace(column=columns[terms.column])], np.arange(len(lower)), lower, upper, centre)

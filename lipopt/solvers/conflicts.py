@@ -10,21 +10,26 @@ from lipopt.errors import AssumptionError, SolverError
 from lipopt.formulations.points import point_values
 from lipopt.parts import deletion_filter, subsystem
 from lipopt.policies.base import Queries
+from lipopt.rules import Spanned
 from lipopt.solvers.generation import Clock, Generation
 from lipopt.solvers.models import Status
 
 _NAMED_ROWS = 12
 _MOST_TRIED = 256
 _TOLERANCE = 1e-7
+_FEATURES = " Powers of a coordinate that is far from 0 can round to the same feature, so centre it first."
 
 
 def refutation(system: BellmanSystem, weights: Floats, clock: Clock) -> AssumptionError:
     """The error for an infeasible system. `weights` (layers, n) is each Bellman row's part in the proof."""
     rows = _trimmed(system, ranked_rows(weights), clock)
+    rules = (condition.rule for condition in system.layers[0].conditions)
+    has_features = any(isinstance(rule, Spanned) and not rule.in_ball for rule in rules)
     return AssumptionError(
         f"The data refute the function class: no function in it meets the Bellman equation at rows "
         f"{listing(rows)}. Try a wider class (smallest_consistent_constant gives the least constant that "
-        "could fit), declare the log's errors with noise=Noise(...), or check that these rows are real transitions.",
+        "could fit), declare the log's errors with noise=Noise(...), or check that these rows are real transitions."
+        + _FEATURES * has_features,
         rows,
     )
 

@@ -26,10 +26,7 @@ _UNBOUNDED = (
     "pins down. A finite reward_range, or `& Lipschitz(...)`, would limit it"
 )
 _FAILED = "the numerical solvers gave no finite bound that could be proved, as can happen where points nearly coincide"
-_RESIDUAL = (
-    "the dual solution leaves a residual at rounding level on variables that have no limits, and the bound takes "
-    "these to be of the size that they have in the solution"
-)
+_RESIDUAL = "the proof leaves a dual residual at rounding level, on variables that have no limits to correct it with"
 _EASED = "the program was too ill-conditioned to solve as it stands, so its rows were eased, which widens the bound"
 
 

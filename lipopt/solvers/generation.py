@@ -87,6 +87,7 @@ class Generation:
     ) -> None:
         self.formulation = formulation
         self._proves = proves
+        self._has_failed = False
         self._fallbacks = [each for each in _FALLBACKS if proves and _is_fallback(formulation, *each)]
         self.status = Status.OUT_OF_TIME
         self.rounds = 0
@@ -113,6 +114,9 @@ class Generation:
             solution = self._maximize(objective, clock)
             if solution.status is Status.UNBOUNDED and boxes:
                 self._explore(objective, boxes.pop(0), tolerance, clock)
+                continue
+            # Once a solver has failed on this program, the next one's word that it is unbounded counts for little.
+            if solution.status is Status.UNBOUNDED and self._has_failed and self._fall_back():
                 continue
             if solution.status in (Status.OPTIMAL, Status.INFEASIBLE):
                 yield solution
@@ -167,6 +171,7 @@ class Generation:
         if not self._fallbacks:
             return False
         method, share = self._fallbacks.pop(0)
+        self._has_failed = True
         failed = self.model
         self.model = _model(self.formulation, self._unit, method)
         self.model.take_over(failed, share * (self.formulation.system.tolerance_scale(0.0) or self._unit))

@@ -31,6 +31,8 @@ def bent_problem(seed, shape):
 
     states, following = (SHAPES[shape](rng.uniform(-size, size, (rows, dims)), rng) for size in (1, 0.6))
     actions = rng.integers(2, size=(rows, 1)) if labels else policy(states) + rng.uniform(-0.5, 0.5, (rows, 1))
+    _, firsts, twins = np.unique(np.hstack([states, actions]), axis=0, return_index=True, return_inverse=True)
+    following = following[firsts[twins]]
     rewards = q(states, actions) - 0.8 * q(following, policy(following))
     function_class = lipopt.Convex() if sign > 0 else lipopt.Concave()
     if rng.random() < 0.6:
