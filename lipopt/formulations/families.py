@@ -114,7 +114,8 @@ class Listed(Family):
     def violated(self, trial: Trial) -> Batch:
         if not self.generates:
             return NO_ROWS
-        rows, (row, column, entry) = self.rows, self.rows.terms
+        rows = self.rows
+        row, column, entry = rows.terms
         level = np.bincount(row, entry * trial.x[column], len(rows)) - rows.centre
         excess = np.maximum(level - trial.scale * rows.upper, trial.scale * rows.lower - level)
         return self._leading(excess, excess > trial.allowance, 2)
@@ -175,7 +176,9 @@ class PairFamily(Family):
     seeds = 1
 
     def __init__(self, heads: Values, tails: Values, metric: Metric | None) -> None:
-        self.heads, self.tails, self._metric = heads, tails, metric
+        self.heads = heads
+        self.tails = tails
+        self._metric = metric
         self._among_themselves = heads.points is tails.points
 
     @abstractmethod
@@ -266,10 +269,12 @@ class CostRows(PairFamily):
         """Like `lowest`, among each head's nearest tails and the last choices of the heads around it."""
         each = np.arange(len(self.heads))
         sums = tails[self._near] + scale * self._near_costs
-        allowed, chosen = sums.min(axis=1), self._near[each, sums.argmin(axis=1)]
+        allowed = sums.min(axis=1)
+        chosen = self._near[each, sums.argmin(axis=1)]
         for offered in np.vstack([chosen[self._peers.T], self._chosen[self._peers.T]]):
             sums = tails[offered] + scale * self._cost.paired(self.heads.points, self.tails.points[offered])
-            allowed, chosen = np.minimum(allowed, sums), np.where(sums < allowed, offered, chosen)
+            chosen = np.where(sums < allowed, offered, chosen)
+            allowed = np.minimum(allowed, sums)
         return allowed, chosen
 
     def violated(self, trial: Trial) -> Batch:
@@ -281,12 +286,14 @@ class CostRows(PairFamily):
                 allowed, chosen = self._likely_lowest(tails, trial.scale)
         else:
             # The steepest pair cuts deeper than the most violated one, which is mostly just the farthest.
-            costs, each = trial.scale * self._near_costs, np.arange(len(heads))
+            costs = trial.scale * self._near_costs
+            each = np.arange(len(heads))
             sums = tails[self._near] + costs
             with np.errstate(all="ignore"):
                 steepness = np.nan_to_num((heads[:, None] - sums - trial.allowance) / np.abs(costs), nan=-np.inf)
             best = steepness.argmax(axis=1)
-            allowed, chosen = sums[each, best], self._near[each, best]
+            allowed = sums[each, best]
+            chosen = self._near[each, best]
         self._chosen = chosen
         rounding = ROUNDING * (np.abs(heads) + np.abs(tails[chosen]))
         k = np.flatnonzero(heads > allowed + trial.allowance + rounding)
@@ -306,7 +313,8 @@ class TangentRows(PairFamily):
         super().__init__(heads, tails, metric)
         self._below, self._above = below, above
         scales = metric.scales(tails.points)
-        numeric, labelled = (scales > 0) & (scales < np.inf), scales == np.inf
+        numeric = (scales > 0) & (scales < np.inf)
+        labelled = scales == np.inf
         z, x = metric.coordinates(heads.points), metric.coordinates(tails.points)
         self._z, self._x = ((each - x[0])[:, numeric] * scales[numeric] for each in (z, x))
         self._given = z[:, numeric], x[:, numeric], scales[numeric]
@@ -339,21 +347,24 @@ class TangentRows(PairFamily):
 
     def _violated_at(self, heads: Indices, trial: Trial) -> Batch:
         """For each head, the pair that bends most. That cuts deeper than the most violated, which is mostly far."""
-        gradients, tails = trial.x[self.gradients], self.tails.at(trial.x)
+        gradients = trial.x[self.gradients]
+        tails = self.tails.at(trial.x)
         heights = self.heads.at(trial.x) - np.einsum("kc,kc->k", gradients, self._z)
         allowance = trial.allowance + ROUNDING * (np.abs(tails).max() + np.abs(gradients) @ np.abs(self._x).max(axis=0))
         every = trial.thorough or len(heads) * len(tails) <= _CHEAP_PAIRS
         # One product gives head_k + g_k·(x_j − z_k) − tail_j.
         planes = np.column_stack([gradients, heights, np.ones(len(heights))])
         lifted = np.column_stack([self._x, np.ones(len(tails)), -tails])
-        worst, bends = np.zeros(len(heights), np.intp), np.zeros(len(heights))
+        worst = np.zeros(len(heights), np.intp)
+        bends = np.zeros(len(heights))
         for piece in chunks(len(heads), 4 * len(tails) if every else self._near.shape[1] * lifted.shape[1]):
             if trial.expired():
                 break
             part = heads[piece]
             if every:
                 j = np.arange(len(tails))[None]
-                level, squares = planes[part] @ lifted.T, cdist(self._z[part], self._x, "sqeuclidean")
+                level = planes[part] @ lifted.T
+                squares = cdist(self._z[part], self._x, "sqeuclidean")
             else:
                 j = self._near[part]
                 level = np.einsum("kc,kjc->kj", planes[part], lifted[j])
@@ -364,7 +375,9 @@ class TangentRows(PairFamily):
             excess -= allowance[part, None] + _TINY
             with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
                 excess /= squares
-            each, best = np.arange(len(excess)), excess.argmax(axis=1)
-            worst[part], bends[part] = np.broadcast_to(j, excess.shape)[each, best], excess[each, best]
+            each = np.arange(len(excess))
+            best = excess.argmax(axis=1)
+            worst[part] = np.broadcast_to(j, excess.shape)[each, best]
+            bends[part] = excess[each, best]
         k = np.flatnonzero(bends > trial.scale * min(self._above, -self._below))
         return self.rows(k, worst[k])

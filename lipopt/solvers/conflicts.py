@@ -29,7 +29,8 @@ def refutation(system: BellmanSystem, weights: Floats, clock: Clock) -> Assumpti
         f"The data refute the function class: no function in it meets the Bellman equation at rows "
         f"{listing(rows)}. Try a wider class (smallest_consistent_constant gives the least constant that "
         "could fit), declare the log's errors with noise=Noise(...), or check that these rows are real transitions."
-        + _FEATURES * has_features,
+        + _FEATURES
+        * has_features,
         rows,
     )
 

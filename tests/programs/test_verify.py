@@ -174,3 +174,24 @@ def test_auto_keeps_the_verdict_of_the_certificate_if_the_lp_fails(monkeypatch):
     assert verify(bounds).tight is None
     with pytest.raises(lipopt.SolverError):
         verify(bounds, "lp")
+
+
+def test_an_edited_confidence_is_rejected():
+    sure = lipopt.solve(synthetic(10, reward_range=(-3, 3)))
+    policy = lipopt.Sampled(lambda s: np.tanh(s), action_bounds=(-1, 1), draws=4)
+    sampled = lipopt.solve(sure.problem.replace(policy=policy))
+    for bounds in (sure, sampled, sure.for_population(0.9), sampled.for_population(0.9)):
+        assert verify(bounds).tight is True
+        for confidence in {None, 0.999, 0.5, np.nan} - {bounds.confidence}:
+            with pytest.raises(VerificationError, match="confidence"):
+                verify(replace(bounds, confidence=confidence))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_certificate_with_values_of_very_different_sizes_is_accepted(seed):
+    """Those of the rows that go on are 10⁴ times those that terminate, and so is their rounding."""
+    rng = np.random.default_rng(seed)
+    states, actions, rewards, following = rng.uniform(-1, 1, (4, 12))
+    data = lipopt.Transitions(states, actions, rewards, following, np.arange(12) < 4)
+    problem = lipopt.Discounted(data, np.tanh, [0.2], gamma=0.9999, function_class=lipopt.Lipschitz(1e3))
+    assert verify(lipopt.solve(problem, lipopt.ValueIteration(max_iter=1)), "certificate").valid
