@@ -34,7 +34,8 @@ def formulate(problem: Problem, side: Side = "upper", form: Form = "points") -> 
         raise InputError(f"formulate needs a Discounted or FiniteHorizon problem, not {type(problem).__name__}.")
     if form not in get_args(Form):
         raise InputError(f"form must be one of {get_args(Form)}, not {form!r}.")
-    upper, system = side_index(side), build_system(problem)
+    upper = side_index(side)
+    system = build_system(problem)
     if form != "points" and problem.bellman == "auto":
         system = replace(system, equality=False)
     if upper:

@@ -46,7 +46,8 @@ class CustomClass(FunctionClass):
         # The objective only keeps every value in the problem.
         problem = cvxpy.Problem(cvxpy.Minimize(cvxpy.sum(values)), self._call(points, values))
         data = problem.get_problem_data(cvxpy.CLARABEL)[0]
-        equalities, inequalities = data["dims"].zero, data["dims"].nonneg
+        equalities = data["dims"].zero
+        inequalities = data["dims"].nonneg
         if equalities + inequalities < data["A"].shape[0]:
             none = Constraints.of("CustomClass", Rows(sparse.csr_array((0, len(points)))), len(points))
             return replace(none, nonlinear=lambda x, scale: self._call(points, _divided(x, scale)))

@@ -26,7 +26,8 @@ class Chains:
     """
 
     def __init__(self, formulation: Formulation) -> None:
-        system, width = formulation.system, len(formulation.columns)
+        system = formulation.system
+        width = len(formulation.columns)
         anchors = np.concatenate(formulation.anchors)
         shape = (len(system.anchors), width)
         blocks = [
@@ -42,7 +43,8 @@ class Chains:
         parents[ahead.indices] = np.repeat(anchors, np.diff(ahead.indptr))
         parents[self.pinned] = width
         tree = csr_array((np.ones(width), (parents, np.arange(width))), (width + 1, width + 1))
-        reached, ranks = breadth_first_order(tree, width, return_predecessors=False), np.zeros(width + 1, np.intp)
+        reached = breadth_first_order(tree, width, return_predecessors=False)
+        ranks = np.zeros(width + 1, np.intp)
         ranks[reached] = np.arange(len(reached))
         self.pinned |= ranks[:width] == 0
         self._anchors = anchors
@@ -61,7 +63,8 @@ class Chains:
         choose
             From how far each row misses its anchor's interval, to the misses that are to be explained.
         """
-        causes, misses = np.full(ends.shape, -1), np.zeros(limits.shape)
+        causes = np.full(ends.shape, -1)
+        misses = np.zeros(limits.shape)
         _narrow(*self._graph, self._weights, limits, ends, causes, misses)
         needed = choose(misses.max(axis=0)) & (misses > 0)
         wanted = np.zeros(ends.shape, bool)
@@ -94,7 +97,8 @@ def _narrow(
             if end < -ends[1 - side, anchor]:
                 misses[side, row] = -ends[1 - side, anchor] - end
             elif end < ends[side, anchor]:
-                ends[side, anchor], causes[side, anchor] = end, row
+                ends[side, anchor] = end
+                causes[side, anchor] = row
 
 
 @kernel

@@ -37,11 +37,14 @@ def full_program(system: BellmanSystem, form: str) -> Program:
         f'The full "{form}" program, of {len(formulation.columns):,} values and {rows:,} rows,',
         f'Use solve(problem, solver="lp"), which generates only the rows that it needs{smaller}.',
     )
-    objective, offset = formulation.objective, system.start_slack
+    objective = formulation.objective
+    offset = system.start_slack
     if offset and system.layers[0].high < np.inf:
-        objective, offset = _capped_return(formulation), 0.0
+        objective = _capped_return(formulation)
+        offset = 0.0
     batches = {name: family.everything() for name, family in formulation.families.items()}
-    joined, columns = Batch.join(list(batches.values())), formulation.columns
+    joined = Batch.join(list(batches.values()))
+    columns = formulation.columns
     program = Program(
         "maximize",
         objective,
@@ -60,7 +63,8 @@ def full_program(system: BellmanSystem, form: str) -> Program:
 
 def _capped_return(formulation: Formulation) -> np.ndarray:
     """Add a variable for the return, which the start slack cannot push past its range, and give its objective."""
-    system, weights = formulation.system, formulation.objective
+    system = formulation.system
+    weights = formulation.objective
     used = np.flatnonzero(weights)
     column = formulation.columns.add("J", 1, upper=system.layers[0].high)
     terms = Terms(np.zeros(len(used) + 1, np.intp), np.append(column, used), np.append(1.0, -weights[used]))

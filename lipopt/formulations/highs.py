@@ -68,7 +68,9 @@ class Highs:
 
     def write(self, path: Path, columns: list[str], rows: list[str]) -> None:
         model = self.raw.getLp()
-        model.col_names_, model.row_names_, model.model_name_ = columns, rows, "lipopt"
+        model.col_names_ = columns
+        model.row_names_ = rows
+        model.model_name_ = "lipopt"
         self.call("passModel", model)
         self.call("writeModel", str(path))
 

@@ -18,7 +18,9 @@ from lipopt.formulations.rows import NO_ROWS, Batch, Columns, Terms, Values
 from lipopt.metrics import Norm
 
 _UNFILLED = -1
-_MET, _ABOVE, _UNSURE = 0, 1, 2
+_MET = 0
+_ABOVE = 1
+_UNSURE = 2
 _PIVOT = 1e-9
 _PIVOTS_PER_CORNER = 30
 
@@ -36,7 +38,8 @@ class HullRows(TangentRows):
         self, name: str, columns: Columns, heads: Values, tails: Values, metric: Norm, below: float, above: float
     ) -> None:
         super().__init__(name, columns, heads, tails, metric, below, above)
-        self._columns, self._sign = columns, 1.0 if above == 0 else -1.0
+        self._columns = columns
+        self._sign = 1.0 if above == 0 else -1.0
         self._placed = self._x * columns.units[self.gradients[0]]
         self._groups = np.zeros(len(heads), np.intp) if self._labels is None else self._labels[0].astype(np.intp)
         self._slopes = np.zeros(self._x.shape)
@@ -49,9 +52,12 @@ class HullRows(TangentRows):
         return NO_ROWS
 
     def violated(self, trial: Trial) -> Batch:
-        values, (count, dims) = self._sign * self.heads.at(trial.x), self._placed.shape
-        corners, shares = np.zeros((count, dims + 1), np.intp), np.zeros((count, dims + 1))
-        verdicts, allowance = np.full(count, _MET), trial.allowance + ROUNDING * np.abs(values).max()
+        values = self._sign * self.heads.at(trial.x)
+        count, dims = self._placed.shape
+        corners = np.zeros((count, dims + 1), np.intp)
+        shares = np.zeros((count, dims + 1))
+        verdicts = np.full(count, _MET)
+        allowance = trial.allowance + ROUNDING * np.abs(values).max()
         given = self._placed, values, self._groups, self._near, trial.thorough, allowance
         for part in chunks(count, count // 64 if trial.thorough else 1):
             if trial.expired():
@@ -59,7 +65,8 @@ class HullRows(TangentRows):
             found = self._slopes, corners, shares, verdicts
             _lowest_blends(np.arange(count)[part], *given, *found, np.zeros((dims + 4, dims + 1)))
         k = np.flatnonzero(verdicts == _ABOVE)
-        corners, shares = corners[k], np.where(shares[k] > SMALLEST_ENTRY, shares[k], 0.0)
+        corners = corners[k]
+        shares = np.where(shares[k] > SMALLEST_ENTRY, shares[k], 0.0)
         misses = np.einsum("kj,kjc->kc", shares, self._placed[corners] - self._placed[k, None])
         rises = np.einsum("kj,kj->k", shares, values[k, None] - values[corners])
         sound = (np.abs(misses).max(axis=1, initial=0.0) <= 10 * SMALLEST_ENTRY) & (rises > allowance / 2)
@@ -77,7 +84,8 @@ class HullRows(TangentRows):
         return Multipliers(np.concatenate(keys), np.concatenate(values))
 
     def _blends(self, k: Indices, corners: Indices, shares: Floats) -> Batch:
-        points, entries = np.column_stack([k, corners]), self._sign * np.column_stack([shares.sum(axis=1), -shares])
+        points = np.column_stack([k, corners])
+        entries = self._sign * np.column_stack([shares.sum(axis=1), -shares])
         terms = Terms(
             np.repeat(np.arange(len(k)), points.shape[1]), self.heads.columns[points].ravel(), entries.ravel()
         )
@@ -112,14 +120,22 @@ def _lowest_blends(
     any direction that has no corner yet. Near points are tried first, and the rest if those leave the head on the hull.
     """
     dims = x.shape[1]
-    inverse, plane, column, nudges = scratch[: dims + 1], scratch[dims + 1], scratch[dims + 2], scratch[dims + 3]
+    inverse = scratch[: dims + 1]
+    plane = scratch[dims + 1]
+    column = scratch[dims + 2]
+    nudges = scratch[dims + 3]
     for head in heads:
-        corner, share = corners[head], shares[head]
+        corner = corners[head]
+        share = shares[head]
         for i in range(dims + 1):
             for c in range(dims + 1):
                 inverse[i, c] = i == c
-            corner[i], share[i], nudges[i], plane[i] = _UNFILLED, 0.0, 1.0, slopes[head, i] if i < dims else 0.0
-        corner[dims], share[dims] = head, 1.0
+            corner[i] = _UNFILLED
+            share[i] = 0.0
+            nudges[i] = 1.0
+            plane[i] = slopes[head, i] if i < dims else 0.0
+        corner[dims] = head
+        share[dims] = 1.0
         verdicts[head] = _UNSURE
         for _ in range(_PIVOTS_PER_CORNER * (dims + 1)):
             entering, depth = _UNFILLED, -allowance / 4
@@ -142,7 +158,8 @@ def _lowest_blends(
             out = _leaving(corner, share, nudges, column)
             if out == _UNFILLED:
                 break
-            step, nudge = share[out] / column[out], nudges[out] / column[out]
+            step = share[out] / column[out]
+            nudge = nudges[out] / column[out]
             for c in range(dims + 1):
                 inverse[out, c] /= column[out]
                 plane[c] += depth * inverse[out, c]
@@ -153,7 +170,9 @@ def _lowest_blends(
                     for c in range(dims + 1):
                         inverse[i, c] -= column[i] * inverse[out, c]
             filled = corner[out] == _UNFILLED
-            corner[out], share[out], nudges[out] = entering, step, nudge
+            corner[out] = entering
+            share[out] = step
+            nudges[out] = nudge
             if filled:
                 for i in range(dims + 1):
                     nudges[i] = 1 / (i + 1.37)
@@ -179,10 +198,14 @@ def _leaving(corner: Indices, share: Floats, nudges: Floats, column: Floats) -> 
             out, largest = i, abs(column[i])
     if out != _UNFILLED:
         return out
-    least, tie = np.inf, np.inf
+    least = np.inf
+    tie = np.inf
     for i in range(len(corner)):
         if corner[i] != _UNFILLED and column[i] > _PIVOT:
-            ratio, nudge = share[i] / column[i], nudges[i] / column[i]
+            ratio = share[i] / column[i]
+            nudge = nudges[i] / column[i]
             if ratio < least or (ratio == least and nudge < tie):
-                out, least, tie = i, ratio, nudge
+                out = i
+                least = ratio
+                tie = nudge
     return out

@@ -1,7 +1,7 @@
 """The shortest-path program of the Viterbi search, which is the dual of the reduced one.
 
-Each initial state is a source, and each (step, row) is a node that stands for the row's next state. The arc to
-row j at step t costs γ^t (c + r_j + slack_j). Arcs to a terminated row or at the last step end in the sink,
+Each initial state is a source, and each (step, transition) is a node that stands for its next state. The arc to
+transition j at step t costs γ^t (c + r_j + slack_j). Arcs to a terminated one or at the last step end in the sink,
 and a reward range gives every node one more arc there. The upper bound is the cost of the cheapest flow.
 """
 

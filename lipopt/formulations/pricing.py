@@ -36,7 +36,9 @@ class LowestSum:
     """
 
     def __init__(self, cost: Cost, queries: Points, anchors: Points, kept_pairs: float) -> None:
-        self._cost, self._queries, self._anchors = cost, queries, anchors
+        self._cost = cost
+        self._queries = queries
+        self._anchors = anchors
         pairs = len(queries) * len(anchors)
         self._metric = cost.metric if isinstance(cost, MetricCost) else None
         self._prunes = cost.obeys_triangle and isinstance(self._metric, Norm) and pairs > _PRUNED_PAIRS
@@ -45,13 +47,16 @@ class LowestSum:
 
     def __call__(self, q: Floats, expired: Expired) -> tuple[Floats, Indices]:
         """The least sums (m,) and their anchors (m,). Queries that time ran out for get infinity."""
-        values, chosen = np.full(len(self._queries), np.inf), np.zeros(len(self._queries), np.intp)
+        values = np.full(len(self._queries), np.inf)
+        chosen = np.zeros(len(self._queries), np.intp)
         if not self._keeps and expired():
             return values, chosen
         with np.errstate(over="ignore"):
             if self._last is not None and (q >= self._last[0]).all():
                 # Nothing has fallen, so a choice stands unless its own anchor has risen.
-                before, values, chosen = self._last[0], self._last[1].copy(), self._last[2].copy()
+                before = self._last[0]
+                values = self._last[1].copy()
+                chosen = self._last[2].copy()
                 stale = np.flatnonzero((q[chosen] != before[chosen]) & (values < np.inf))
                 values[stale] = np.inf
                 if not self._prunes or 8 * len(stale) < len(values):
@@ -107,4 +112,5 @@ class LowestSum:
                 left = np.flatnonzero(open_)
                 sums = self._cost.matrix(points, self._anchors[left]) + q[left]
                 best = sums.argmin(axis=1)
-                values[rows], chosen[rows] = sums[np.arange(len(rows)), best], left[best]
+                values[rows] = sums[np.arange(len(rows)), best]
+                chosen[rows] = left[best]

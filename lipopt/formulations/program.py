@@ -118,7 +118,8 @@ def within(x: Any, matrix: csr_array | None, lower: Floats, upper: Floats) -> li
 
 def consecutive(sizes: Iterable[tuple[str, int]]) -> dict[str, slice]:
     """Blocks of the given names and sizes, one after another, without the empty ones."""
-    blocks, first = {}, 0
+    blocks = {}
+    first = 0
     for name, size in sizes:
         if size:
             blocks[name] = slice(first, first := first + size)

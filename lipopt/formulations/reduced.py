@@ -42,8 +42,10 @@ def reduced(system: BellmanSystem, present_values: bool = False) -> Formulation:
 
 def _backups(formulation: Formulation, time: int) -> Values:
     """r + slack + γ P v at the anchors of layer `time`."""
-    system, ahead = formulation.system, formulation.queries[time + 1]
-    layer, count = system.layers[time], len(system.anchors)
+    system = formulation.system
+    ahead = formulation.queries[time + 1]
+    layer = system.layers[time]
+    count = len(system.anchors)
     weights = system.gamma * layer.successors.weights * ahead.weights
     sources = time * count + np.arange(count)
     return Values(
@@ -52,7 +54,8 @@ def _backups(formulation: Formulation, time: int) -> Values:
 
 
 def _add_envelopes(formulation: Formulation, time: int, queries: Values, prefix: str) -> None:
-    conditions, backups = formulation.system.layers[time].conditions, _backups(formulation, time)
+    conditions = formulation.system.layers[time].conditions
+    backups = _backups(formulation, time)
     for condition in conditions:
         rule = condition.rule
         heads, tails = (values.less(condition.offset(values.points)) for values in (queries, backups))
@@ -60,7 +63,8 @@ def _add_envelopes(formulation: Formulation, time: int, queries: Values, prefix:
             name = formulation.name(f"{prefix}envelope", time)
             formulation.families[name] = CostRows(rule, heads, tails, formulation.kept_pairs)
         elif isinstance(rule, Curvature):
-            name, columns = formulation.name(f"{prefix}gradient", time), formulation.columns
+            name = formulation.name(f"{prefix}gradient", time)
+            columns = formulation.columns
             family = TangentRows(name, columns, heads, tails, rule.metric, -np.inf, rule.constant / 2)
             limit = gradient_limit(condition, conditions)
             columns.lower[family.gradients], columns.upper[family.gradients] = -limit, limit

@@ -41,7 +41,7 @@ class Batch:
     keys : (k,)
         Numbers that tell the rows of one family apart.
     sources : (k,)
-        time · n + i for a row whose centre holds the reward of the log's row i, and otherwise `NO_SOURCE`.
+        time · n + i for a row whose centre holds the reward of transition i, and otherwise `NO_SOURCE`.
     """
 
     terms: Terms
@@ -98,7 +98,8 @@ class Batch:
         parts = [self.where(~moving)]
         for limit, (lower, upper) in ((self.lower, (0.0, np.inf)), (self.upper, (-np.inf, 0.0))):
             keep = moving & np.isfinite(limit)
-            side, each = self.where(keep), np.arange(keep.sum())
+            side = self.where(keep)
+            each = np.arange(keep.sum())
             growth = Terms(each, np.full_like(each, column), -limit[keep])
             parts.append(Batch.of([side.terms, growth], side.keys, lower, upper, side.centre, side.sources))
         return Batch.join(parts)
@@ -160,7 +161,7 @@ class Values:
     """A number at each of N points, as an affine function of the columns.
 
     Value p is constant[p] plus the sum of weights · x[columns] over the entries whose owner is p. Owners ascend.
-    The first `anchors` points are rows of the log.
+    The first `anchors` points are those of logged transitions.
     """
 
     points: Points
@@ -175,7 +176,8 @@ class Values:
     def plain(points: Points, columns: Indices, weight: float = 1.0, anchors: int = 0) -> "Values":
         """One column for each point."""
         count = len(points)
-        weights, sources = np.full(count, weight), np.full(count, NO_SOURCE)
+        weights = np.full(count, weight)
+        sources = np.full(count, NO_SOURCE)
         return Values(points, np.arange(count), columns, weights, np.zeros(count), sources, anchors)
 
     def less(self, offset: Floats | float) -> "Values":
@@ -191,7 +193,8 @@ class Values:
     def terms(self, chosen: Indices) -> Terms:
         """The linear part of the `chosen` values, one in each row."""
         counts = np.bincount(self.owners, minlength=len(self))
-        ends, sizes = np.cumsum(counts)[chosen], counts[chosen]
+        ends = np.cumsum(counts)[chosen]
+        sizes = counts[chosen]
         row = np.repeat(np.arange(len(chosen)), sizes)
         entries = np.arange(len(row)) + (ends - np.cumsum(sizes))[row]
         return Terms(row, self.columns[entries], self.weights[entries])

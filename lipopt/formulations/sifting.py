@@ -1,8 +1,8 @@
-"""A program that takes in only the rows of the log that matter, for a class that is a span of a few functions.
+"""A program that takes in only the transitions that matter, for a class that is a span of a few functions.
 
 Given the span's weights, the class confines Q at each point to an interval, and says nothing more. So a solution
 on some of the log is optimal for all of it if values in those intervals meet every Bellman row. If none do, the
-rows that show it are added. A few rows for each weight are enough in the end, however long the log.
+transitions that show it are added. A few for each weight are enough in the end, however long the log.
 """
 
 from functools import cached_property
@@ -36,7 +36,8 @@ class Sifted(Formulation):
             return {}
         low, high = self.columns.lower.copy(), self.columns.upper.copy()
         for span in self._spans.values():
-            columns, (least, most) = span.values.columns, span.intervals(trial)
+            columns = span.values.columns
+            least, most = span.intervals(trial)
             low[columns], high[columns] = np.maximum(low[columns], least), np.minimum(high[columns], most)
         # Where a large part of the log matters, it must not take many rounds to get there.
         quota = max(self._quota, int(_LEAST_SHARE * len(trial.held)))
@@ -89,7 +90,8 @@ class Sifted(Formulation):
 
 def _leading(excess: Floats, count: int) -> Flags:
     """About `count` of the positive entries: the largest of each stretch. The largest of all would be much alike."""
-    found, chosen = np.flatnonzero(excess > 0), np.zeros(len(excess), bool)
+    found = np.flatnonzero(excess > 0)
+    chosen = np.zeros(len(excess), bool)
     if found.size:
         stretches = np.pad(found, (0, -len(found) % count), mode="edge").reshape(count, -1)
         chosen[stretches[np.arange(count), excess[stretches].argmax(axis=1)]] = True

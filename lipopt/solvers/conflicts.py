@@ -1,4 +1,4 @@
-"""From the proof that a program is infeasible to a few rows of the log that are in conflict."""
+"""From the proof that a program is infeasible to a few transitions that are in conflict."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from lipopt.rules import Spanned
 from lipopt.solvers.generation import Clock, Generation
 from lipopt.solvers.models import Status
 
-_NAMED_ROWS = 12
+_MOST_NAMED = 12
 _MOST_TRIED = 256
 _TOLERANCE = 1e-7
 _FEATURES = " Powers of a coordinate that is far from 0 can round to the same feature, so centre it first."
@@ -22,43 +22,43 @@ _FEATURES = " Powers of a coordinate that is far from 0 can round to the same fe
 
 def refutation(system: BellmanSystem, weights: Floats, clock: Clock) -> AssumptionError:
     """The error for an infeasible system. `weights` (layers, n) is each Bellman row's part in the proof."""
-    rows = _trimmed(system, ranked_rows(weights), clock)
+    transitions = _trimmed(system, ranked_rows(weights), clock)
     rules = (condition.rule for condition in system.layers[0].conditions)
     has_features = any(isinstance(rule, Spanned) and not rule.in_ball for rule in rules)
     return AssumptionError(
         f"The data refute the function class: no function in it meets the Bellman equation at rows "
-        f"{listing(rows)}. Try a wider class (smallest_consistent_constant gives the least constant that "
+        f"{listing(transitions)}. Try a wider class (smallest_consistent_constant gives the least constant that "
         "could fit), declare the log's errors with noise=Noise(...), or check that these rows are real transitions."
         + _FEATURES
         * has_features,
-        rows,
+        transitions,
     )
 
 
 def ranked_rows(weights: Floats) -> Indices:
-    """The rows of the log that have a part in a proof, heaviest first, or all of them if the solver gave none."""
+    """The transitions that have a part in a proof, heaviest first, or all of them if the solver gave none."""
     totals = weights.sum(axis=0)
     return np.argsort(-totals, kind="stable")[: np.count_nonzero(totals > 1e-12 * totals.max()) or len(totals)]
 
 
-def listing(rows: Indices) -> str:
-    more = f" and {len(rows) - _NAMED_ROWS:,} more" if len(rows) > _NAMED_ROWS else ""
-    return f"{rows[:_NAMED_ROWS].tolist()}{more}"
+def listing(transitions: Indices) -> str:
+    more = f" and {len(transitions) - _MOST_NAMED:,} more" if len(transitions) > _MOST_NAMED else ""
+    return f"{transitions[:_MOST_NAMED].tolist()}{more}"
 
 
 def _trimmed(system: BellmanSystem, ranked: Indices, clock: Clock) -> Indices:
-    """A part of `ranked` that is still in conflict: the shortest of a few prefixes, less every row not needed."""
+    """A part of `ranked` that is still in conflict: the shortest of a few prefixes, less every one not needed."""
     count = 2
     while count < min(len(ranked), _MOST_TRIED + 1) and not _conflict(system, ranked[:count], clock):
         count *= 2
-    rows = ranked[:count] if count <= _MOST_TRIED else ranked
-    return deletion_filter(rows, lambda others: _conflict(system, others, clock))
+    transitions = ranked[:count] if count <= _MOST_TRIED else ranked
+    return deletion_filter(transitions, lambda others: _conflict(system, others, clock))
 
 
-def _conflict(system: BellmanSystem, rows: Indices, clock: Clock) -> bool:
+def _conflict(system: BellmanSystem, transitions: Indices, clock: Clock) -> bool:
     if clock.expired():
         return False
-    formulation = point_values(_restricted(system, np.sort(rows)))
+    formulation = point_values(_restricted(system, np.sort(transitions)))
     generation = Generation(formulation, formulation.seed())
     try:
         for _ in generation.solutions(np.zeros(len(formulation.columns)), _TOLERANCE, clock):
@@ -68,7 +68,7 @@ def _conflict(system: BellmanSystem, rows: Indices, clock: Clock) -> bool:
     return generation.status is Status.INFEASIBLE
 
 
-def _restricted(system: BellmanSystem, rows: Indices) -> BellmanSystem:
-    """The system of these rows alone, which ascend, and of one start query."""
+def _restricted(system: BellmanSystem, transitions: Indices) -> BellmanSystem:
+    """The system of these transitions alone, which ascend, and of one start query."""
     starts = Queries(system.starts.points[:1], np.zeros(1, np.intp), np.ones(1), 1)
-    return replace(subsystem(system, rows), starts=starts, start_weights=np.ones(1))
+    return replace(subsystem(system, transitions), starts=starts, start_weights=np.ones(1))

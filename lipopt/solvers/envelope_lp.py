@@ -34,7 +34,9 @@ class _Greedy:
     def __init__(self, formulation: Formulation) -> None:
         self.formulation = formulation
         count = len(formulation.columns)
-        self.values, self.families, self.anchors = np.zeros(count), np.zeros(count, np.intp), np.full(count, CAP)
+        self.values = np.zeros(count)
+        self.families = np.zeros(count, np.intp)
+        self.anchors = np.full(count, CAP)
 
     def envelopes(self) -> Iterator[tuple[int, str, CostRows]]:
         for number, (name, family) in enumerate(self.formulation.families.items()):
@@ -53,11 +55,9 @@ class _Greedy:
             allowed = allowed - family.heads.constant
             better = allowed < self.values[family.heads.columns]
             columns = family.heads.columns[better]
-            self.values[columns], self.families[columns], self.anchors[columns] = (
-                allowed[better],
-                number,
-                chosen[better],
-            )
+            self.values[columns] = allowed[better]
+            self.families[columns] = number
+            self.anchors[columns] = chosen[better]
 
     def find_unlimited(self, clock: Clock) -> Flags:
         """The variables that are infinite at the fixed point. Afterwards every other has a row that avoids them."""

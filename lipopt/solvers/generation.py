@@ -219,7 +219,9 @@ class Generation:
             self._held[name].difference_update(keys)
         if slack.any():
             self.model.remove(slack[: len(self.model.sizes)])
-            self.families, self.keys, self.sources = self.families[~slack], self.keys[~slack], self.sources[~slack]
+            self.families = self.families[~slack]
+            self.keys = self.keys[~slack]
+            self.sources = self.sources[~slack]
 
     def _allowance(self, objective: Floats, solution: Solution, tolerance: float, everywhere: bool) -> float:
         system = self.formulation.system
@@ -251,7 +253,8 @@ class Generation:
                 families.append(np.full(len(fresh[-1]), number))
         rows = Batch.join(fresh)
         self.families = np.concatenate(families)
-        self.keys, self.sources = np.append(self.keys, rows.keys), np.append(self.sources, rows.sources)
+        self.keys = np.append(self.keys, rows.keys)
+        self.sources = np.append(self.sources, rows.sources)
         return rows
 
 

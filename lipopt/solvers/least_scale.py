@@ -62,7 +62,9 @@ def _split_slack(formulation: Formulation, fixed: Floats, growth: Floats) -> Non
         if name.startswith("bellman"):
             rows = family.everything()
             loose = rows.where(rows.upper > 0)
-            still, moving, free = fixed[loose.sources], growth[loose.sources], np.full(len(loose), np.inf)
+            still = fixed[loose.sources]
+            moving = growth[loose.sources]
+            free = np.full(len(loose), np.inf)
             above = replace(loose, centre=loose.centre + still, lower=-free, upper=moving)
             below = replace(loose, centre=loose.centre - still, lower=-moving, upper=free)
             formulation.families[name] = Listed(Batch.join([rows.where(rows.upper == 0), above, below]))
