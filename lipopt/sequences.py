@@ -41,7 +41,7 @@ def follow_certificate(system: BellmanSystem, certificate: Certificate | None, s
     """The rows that `certificate` chooses in turn, from initial state number `start`."""
     query: int | None = _first_query(system, start)
     if certificate is None:
-        raise InputError("This result has no certificate, and so no sequence of rows.")
+        raise InputError("This result has no choice of anchors, and so no sequence of rows.")
     rows = []
     for layer, choice in zip(system.layers, (certificate.starts, *certificate.successors), strict=False):
         if query is None or choice.anchors[query] == CAP:

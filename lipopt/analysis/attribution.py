@@ -78,7 +78,7 @@ class Influence(Report):
     def suggestions(self, count: int = 10) -> Suggestions:
         """At most `count` pairs of a state and an action at which a new row would narrow the interval most."""
         if self._flows is None:
-            raise InputError('Suggestions need a certificate, and this result has none. Use solver="minplus".')
+            raise InputError('Suggestions need a choice of anchors, and this result has none. Use solver="minplus".')
         return suggest(self.bounds, self._flows, as_count("count", count))
 
     def _headline(self) -> str:

@@ -107,7 +107,9 @@ def test_the_proven_bound_is_the_optimum_of_the_exported_program(kind):
     programs = (lipopt.formulate(bounds.problem, side).to_cvxpy() for side in ("lower", "upper"))
     assert bounds.converged
     assert bounds.lower < quadratic(np.array([[0.7]]), -0.35)[0] < bounds.upper
-    assert ends(bounds) == pytest.approx([each.solve("CLARABEL") for each in programs], abs=1e-5)
+    # Left to itself, Clarabel stalls on the exponential cones.
+    solver, tolerance = ("SCS", 2e-3) if kind == "exponential" else ("CLARABEL", 1e-5)
+    assert ends(bounds) == pytest.approx([each.solve(solver) for each in programs], abs=tolerance)
 
 
 @pytest.mark.parametrize("kind", KINDS)
