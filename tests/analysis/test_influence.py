@@ -39,7 +39,7 @@ def test_a_result_without_a_certificate_is_traced_by_its_duals():
     result = lipopt.influence(problem)
     assert np.array_equal(result.upper, result.bounds.duals.upper)
     assert result.concise().width == pytest.approx(result.bounds.width, rel=1e-5)
-    with pytest.raises(lipopt.InputError, match="need a certificate"):
+    with pytest.raises(lipopt.InputError, match="need a choice of anchors"):
         result.suggestions()
 
 
