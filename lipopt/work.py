@@ -1,5 +1,6 @@
 """The threads, the deadline and the progress bar of one solve."""
 
+import copy
 import math
 import os
 import threading
@@ -69,9 +70,15 @@ class Runtime:
         self._bar.close()
 
     @property
-    def remaining(self) -> float | None:
-        """The seconds left, or None without a time limit."""
-        return None if self._deadline == math.inf else max(0.0, self._deadline - time.monotonic())
+    def remaining(self) -> float:
+        """The seconds left, which are inf without a time limit."""
+        return max(0.0, self._deadline - time.monotonic())
+
+    def limited_to(self, seconds: float) -> Self:
+        """The same threads and bar, with another deadline. It ends with this runtime, and is not a context itself."""
+        other = copy.copy(self)
+        other._deadline = time.monotonic() + seconds
+        return other
 
     def expired(self) -> bool:
         """Whether the time limit has passed. Long loops call this often, and so also stop on Ctrl-C."""

@@ -4,7 +4,6 @@ Data can refute a constant but never confirm one: the true Q can be as steep as 
 """
 
 import math
-import time
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,7 +32,7 @@ from lipopt.costs import MetricCost
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
 from lipopt.solvers.lp import require_room
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 _CONSTANTS: dict[type, str] = {
     Lipschitz: "constant",
@@ -129,10 +128,10 @@ def smallest_consistent_scale(
 
     `like` is as for `build_system`.
     """
-    deadline = time.monotonic() + (math.inf if time_limit is None else as_constant("time_limit", time_limit))
-    system = replace(build_system(problem, like), equality=True)
-    refute_determinism(problem, system)
-    floor = _search(_Scales(problem, system), deadline)
+    with Runtime(time_limit=None if time_limit is None else as_constant("time_limit", time_limit)) as runtime:
+        system = replace(build_system(problem, like), equality=True)
+        refute_determinism(problem, system)
+        floor = _search(_Scales(problem, system), runtime)
     if problem.system_constants and not _passes_directly(problem, system, floor):
         return Floor(_by_pairs(problem, system, floor), floor.name, floor.converged)
     return floor
@@ -187,38 +186,33 @@ class _Scales:
         return any(isinstance(rule, MetricCost) and rule.ceiling < math.inf for rule in rules)
 
 
-def _search(scales: _Scales, deadline: float) -> Floor:
+def _search(scales: _Scales, runtime: Runtime) -> Floor:
     """One program finds the floor, unless slack or costs bend as the scale changes. Then each starts from the last."""
     scale, floor, step, miss = 1.0, 0.0, 0.0, 0.0
-    with Work(time_limit=deadline - time.monotonic()) as work:
-        for _ in range(_MOST_ROUNDS):
-            fixed, growth = scales.tangent(scale)
-            factor, solved = _least_scale(scales.at(scale), fixed, growth, work, deadline)
-            positive = max(factor, _TOLERANCE)
-            straight = np.allclose(scales.slack(scale * positive), fixed + positive * growth, rtol=_TOLERANCE, atol=0)
-            settled = abs(factor - 1) <= _TOLERANCE or (straight and not (scales.saturates and factor))
-            # Where costs saturate, an answer from above is too high.
-            if settled or factor > 1 or not scales.saturates:
-                floor = max(floor, scale * factor)
-            if settled or not solved:
-                break
-            # A secant step on the logarithms makes up for costs that answer the scale only weakly.
-            response = (miss - math.log(positive)) / step if scales.saturates and step else 1.0
-            miss = math.log(positive)
-            step = miss / min(max(response, _WEAKEST_RESPONSE), 1.0)
-            scale *= math.exp(step)
+    for _ in range(_MOST_ROUNDS):
+        fixed, growth = scales.tangent(scale)
+        factor, solved = _least_scale(scales.at(scale), fixed, growth, runtime)
+        positive = max(factor, _TOLERANCE)
+        straight = np.allclose(scales.slack(scale * positive), fixed + positive * growth, rtol=_TOLERANCE, atol=0)
+        settled = abs(factor - 1) <= _TOLERANCE or (straight and not (scales.saturates and factor))
+        # Where costs saturate, an answer from above is too high.
+        if settled or factor > 1 or not scales.saturates:
+            floor = max(floor, scale * factor)
+        if settled or not solved:
+            break
+        # A secant step on the logarithms makes up for costs that answer the scale only weakly.
+        response = (miss - math.log(positive)) / step if scales.saturates and step else 1.0
+        miss = math.log(positive)
+        step = miss / min(max(response, _WEAKEST_RESPONSE), 1.0)
+        scale *= math.exp(step)
     return Floor(floor, "scale of the class", settled and solved)
 
 
-def _least_scale(
-    system: BellmanSystem, fixed: Floats, growth: Floats, work: Work, deadline: float
-) -> tuple[float, bool]:
+def _least_scale(system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> tuple[float, bool]:
     """The program's answer, by policy iteration wherever that applies."""
-    if found := least_fitting_scale(system, fixed, growth, work):
+    if found := least_fitting_scale(system, fixed, growth, runtime):
         return found
     require_room(system)
-    from lipopt.solvers.generation import Clock
     from lipopt.solvers.least_scale import least_scale
 
-    floor, _, solved = least_scale(system, fixed, growth, Clock(work, deadline))
-    return floor, solved
+    return least_scale(system, fixed, growth, runtime)

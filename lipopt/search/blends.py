@@ -17,7 +17,7 @@ from lipopt.search.lanes import WIDTH, aligned
 from lipopt.search.layout import anchor_tree, partition_of
 from lipopt.search.planes import planes_under, spread_of
 from lipopt.search.simplex import NO_BASIS, BlendProgram, Blends, Tableau, blend_queries
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 # Fixed, because a chunk's queries help each other, and the answer must not depend on the number of workers.
 _CHUNK_QUERIES = 2048
@@ -30,19 +30,21 @@ _MOST_POOL_LEAVES = 32
 class BlendSearch:
     """Searches for one set of queries, each starting from the bases of the one before."""
 
-    def __init__(self, rule: Curvature, anchors: Points, queries: Points, work: Work, repeated: bool) -> None:
-        self.queries, self._anchors, self._work = queries, anchors, work
+    def __init__(self, rule: Curvature, anchors: Points, queries: Points, runtime: Runtime, repeated: bool) -> None:
+        self.queries, self._anchors, self._runtime = queries, anchors, runtime
         scales = rule.metric.scales(anchors)
         self.width = int(np.isfinite(scales).sum()) + 1
         if np.isfinite(scales).all():
             self._groups = [
-                _Group(rule.metric, anchors, np.arange(len(anchors)), queries, np.arange(len(queries)), work, repeated)
+                _Group(
+                    rule.metric, anchors, np.arange(len(anchors)), queries, np.arange(len(queries)), runtime, repeated
+                )
             ]
         else:
             # Each action label has a function of its own, on the states.
             metric, theirs = Euclidean(scales[: anchors.state_dims]), _by_label(anchors)
             self._groups = [
-                _Group(metric, *theirs[label], *ours, work, repeated)
+                _Group(metric, *theirs[label], *ours, runtime, repeated)
                 for label, ours in _by_label(queries).items()
                 if label in theirs
             ]
@@ -59,7 +61,7 @@ class BlendSearch:
         size = float(np.abs(q).max(where=q < np.inf, initial=0.0))
         assumed = STEEPEST * (size + rule.constant * box.diameter * box.diameter) / ranges
         steepest = np.maximum(assumed if limit == np.inf else np.full(width, limit), 1e-300)
-        with _alarm(self._work) as late:
+        with _alarm(self._runtime) as late:
             terms = _Terms(
                 curvature=rule.constant,
                 steepest=steepest,
@@ -87,10 +89,10 @@ class _Terms(NamedTuple):
 
 
 @contextmanager
-def _alarm(work: Work) -> Iterator[Flags]:
+def _alarm(runtime: Runtime) -> Iterator[Flags]:
     """A flag that is set at the time limit. In high dimension one query can outlast it, and kernels have no clock."""
-    late = np.array([work.expired()])
-    if late[0] or (remaining := work.remaining) is None:
+    late = np.array([runtime.expired()])
+    if late[0] or (remaining := runtime.remaining) == np.inf:
         yield late
         return
     timer = threading.Timer(min(remaining, threading.TIMEOUT_MAX), late.fill, [True])
@@ -162,10 +164,10 @@ class _Group:
         rows: Indices,
         queries: Points,
         positions: Indices,
-        work: Work,
+        runtime: Runtime,
         repeated: bool,
     ) -> None:
-        self._anchors, self._rows, self._work = anchors, rows, work
+        self._anchors, self._rows, self._runtime = anchors, rows, runtime
         self._metric, self._repeated = metric, repeated
         self._last: _Outcome | None = None
         self._tree = tree = anchor_tree(metric, anchors)
@@ -224,10 +226,10 @@ class _Group:
         def search(k: int) -> None:
             stop, table = min(k + _CHUNK_QUERIES, len(bases)), self._tableau()
             while k < stop:
-                program.late[0] |= self._work.expired()
+                program.late[0] |= self._runtime.expired()
                 k = blend_queries(program, blends, table, k, stop)
 
-        self._work.map(search, range(0, len(bases), _CHUNK_QUERIES))
+        self._runtime.map(search, range(0, len(bases), _CHUNK_QUERIES))
         return blends
 
     def _tableau(self) -> Tableau:

@@ -108,7 +108,7 @@ def _shards(client: Any, cost: Cost, queries: Points) -> list[_Shard]:
 
 
 def _find_in_shard(
-    queries: Points, ceiling: Floats, anchors: Points, cost: Cost, q: Floats, length: int, time_limit: float | None
+    queries: Points, ceiling: Floats, anchors: Points, cost: Cost, q: Floats, length: int, time_limit: float
 ) -> tuple[Listed, Floats]:
     with Runtime(1, time_limit, progress=False) as runtime:
         found = local_search(cost, anchors, queries, runtime, np.inf).find(cost, queries, q, ceiling.copy(), length)

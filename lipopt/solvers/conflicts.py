@@ -11,8 +11,9 @@ from lipopt.formulations.points import point_values
 from lipopt.parts import deletion_filter, subsystem
 from lipopt.policies.base import Queries
 from lipopt.rules import Spanned
-from lipopt.solvers.generation import Clock, Generation
+from lipopt.solvers.generation import Generation
 from lipopt.solvers.models import Status
+from lipopt.work import Runtime
 
 _MOST_NAMED = 12
 _MOST_TRIED = 256
@@ -20,9 +21,9 @@ _TOLERANCE = 1e-7
 _FEATURES = " Powers of a coordinate that is far from 0 can round to the same feature, so centre it first."
 
 
-def refutation(system: BellmanSystem, weights: Floats, clock: Clock) -> AssumptionError:
+def refutation(system: BellmanSystem, weights: Floats, runtime: Runtime) -> AssumptionError:
     """The error for an infeasible system. `weights` (layers, n) is each Bellman row's part in the proof."""
-    transitions = _trimmed(system, ranked_rows(weights), clock)
+    transitions = _trimmed(system, ranked_rows(weights), runtime)
     rules = (condition.rule for condition in system.layers[0].conditions)
     has_features = any(isinstance(rule, Spanned) and not rule.in_ball for rule in rules)
     return AssumptionError(
@@ -46,22 +47,22 @@ def listing(transitions: Indices) -> str:
     return f"{transitions[:_MOST_NAMED].tolist()}{more}"
 
 
-def _trimmed(system: BellmanSystem, ranked: Indices, clock: Clock) -> Indices:
+def _trimmed(system: BellmanSystem, ranked: Indices, runtime: Runtime) -> Indices:
     """A part of `ranked` that is still in conflict: the shortest of a few prefixes, less every one not needed."""
     count = 2
-    while count < min(len(ranked), _MOST_TRIED + 1) and not _conflict(system, ranked[:count], clock):
+    while count < min(len(ranked), _MOST_TRIED + 1) and not _conflict(system, ranked[:count], runtime):
         count *= 2
     transitions = ranked[:count] if count <= _MOST_TRIED else ranked
-    return deletion_filter(transitions, lambda others: _conflict(system, others, clock))
+    return deletion_filter(transitions, lambda others: _conflict(system, others, runtime))
 
 
-def _conflict(system: BellmanSystem, transitions: Indices, clock: Clock) -> bool:
-    if clock.expired():
+def _conflict(system: BellmanSystem, transitions: Indices, runtime: Runtime) -> bool:
+    if runtime.expired():
         return False
     formulation = point_values(_restricted(system, np.sort(transitions)))
     generation = Generation(formulation, formulation.seed())
     try:
-        for _ in generation.solutions(np.zeros(len(formulation.columns)), _TOLERANCE, clock):
+        for _ in generation.solutions(np.zeros(len(formulation.columns)), _TOLERANCE, runtime):
             pass
     except SolverError:
         return False

@@ -18,8 +18,9 @@ from lipopt.formulations.forms import FORMS
 from lipopt.formulations.formulation import Formulation
 from lipopt.formulations.reduced import reduced
 from lipopt.solvers.base import SideResult
-from lipopt.solvers.generation import Clock, Generation
+from lipopt.solvers.generation import Generation
 from lipopt.solvers.models import Solution, Status
+from lipopt.work import Runtime
 
 
 class _Greedy:
@@ -43,15 +44,15 @@ class _Greedy:
             if isinstance(family, CostRows):
                 yield number, name, family
 
-    def choose(self, x: Floats, clock: Clock | None) -> None:
-        """Choose the best rows at `x`, or without a `clock` just those of the nearest anchors."""
+    def choose(self, x: Floats, runtime: Runtime | None) -> None:
+        """Choose the best rows at `x`, or without a `runtime` just those of the nearest anchors."""
         system = self.formulation.system
         times = [0, *map(system.following, range(len(system.layers)))]
         for time, queries in zip(times, self.formulation.queries, strict=True):
             self.values[queries.columns] = system.layers[time].high
         self.anchors[:] = CAP
         for number, _, family in self.envelopes():
-            allowed, chosen = family.lowest(x, clock.expired) if clock else family.nearest(x)
+            allowed, chosen = family.lowest(x, runtime.expired) if runtime else family.nearest(x)
             allowed = allowed - family.heads.constant
             better = allowed < self.values[family.heads.columns]
             columns = family.heads.columns[better]
@@ -59,15 +60,15 @@ class _Greedy:
             self.families[columns] = number
             self.anchors[columns] = chosen[better]
 
-    def find_unlimited(self, clock: Clock) -> Flags:
+    def find_unlimited(self, runtime: Runtime) -> Flags:
         """The variables that are infinite at the fixed point. Afterwards every other has a row that avoids them."""
         x = np.zeros(len(self.values))
         self.choose(x, None)
         if (self.values == np.inf).any():
-            self.choose(x, clock)
+            self.choose(x, runtime)
         while ((self.values == np.inf) & (x < np.inf)).any():
             x[self.values == np.inf] = np.inf
-            self.choose(x, clock)
+            self.choose(x, runtime)
         return np.isinf(x)
 
     def generation(self, flow: bool) -> Generation:
@@ -99,25 +100,25 @@ class _Greedy:
         return Certificate(q, tuple(successors), starts)
 
 
-def solve_envelope(system: BellmanSystem, form: str, tol: float, clock: Clock) -> SideResult:
+def solve_envelope(system: BellmanSystem, form: str, tol: float, runtime: Runtime) -> SideResult:
     """Solve an inequality system whose conditions are all costs, in the given form."""
     formulation = FORMS[form](system)
     greedy = _Greedy(reduced(system) if form == "points" else formulation)
-    unlimited = greedy.find_unlimited(clock)
+    unlimited = greedy.find_unlimited(runtime)
     # Both formulations list their queries in the same order.
     finite = formulation.query_columns[~unlimited[greedy.formulation.query_columns]]
     everywhere = np.bincount(finite, minlength=len(formulation.columns)).astype(np.float64)
 
     history: list[float] = []
     values = [np.where(unlimited[queries.columns], np.inf, 0.0) for queries in greedy.formulation.queries]
-    if clock.expired() or not finite.size:
-        return _result(system, greedy.certificate(values[1:]), history, not clock.expired())
+    if runtime.expired() or not finite.size:
+        return _result(system, greedy.certificate(values[1:]), history, not runtime.expired())
     if form == "points":
         generation = Generation(formulation, formulation.seed())
-        solutions = generation.solutions(everywhere, tol / 100, clock)
+        solutions = generation.solutions(everywhere, tol / 100, runtime)
     else:
         generation = greedy.generation(flow=form == "path")
-        solutions = generation.solutions(everywhere, tol / 100, clock, unlimited=np.flatnonzero(unlimited))
+        solutions = generation.solutions(everywhere, tol / 100, runtime, unlimited=np.flatnonzero(unlimited))
     last = None
     for last in solutions:
         values = [
@@ -128,15 +129,15 @@ def solve_envelope(system: BellmanSystem, form: str, tol: float, clock: Clock) -
     if last is not None and form != "points":
         greedy.follow_flow(generation, last)
     elif last is not None and converged:
-        greedy.choose(np.concatenate(values), replace(clock, deadline=np.inf))
+        greedy.choose(np.concatenate(values), runtime.limited_to(np.inf))
     result = _result(system, greedy.certificate(values[1:]), history, converged, tol)
-    duals = _duals(generation, clock) if converged and result.bound < np.inf else None
+    duals = _duals(generation, runtime) if converged and result.bound < np.inf else None
     return replace(result, duals=duals, statistics=generation.statistics)
 
 
-def _duals(generation: Generation, clock: Clock) -> Floats | None:
+def _duals(generation: Generation, runtime: Runtime) -> Floats | None:
     """The flow from the initial states alone. The basis is already optimal for it."""
-    solution = generation.model.maximize(generation.formulation.objective, clock.seconds, clock.expired)
+    solution = generation.model.maximize(generation.formulation.objective, runtime.remaining, runtime.expired)
     return generation.by_source(solution.duals) if solution.status is Status.OPTIMAL else None
 
 

@@ -13,9 +13,10 @@ from lipopt.errors import SolverError
 from lipopt.formulations.formulation import Formulation
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.conflicts import refutation
-from lipopt.solvers.generation import Clock, Generation
+from lipopt.solvers.generation import Generation
 from lipopt.solvers.models import Solution, Status
 from lipopt.solvers.proofs import finished
+from lipopt.work import Runtime
 
 # A hundred times the solvers' tolerance.
 _FAINT_WEIGHT = 1e-7
@@ -38,7 +39,7 @@ class _Round(NamedTuple):
     duals: Floats
 
 
-def solve_general(formulation: Formulation, form: str, relaxation: str, tol: float, clock: Clock) -> SideResult:
+def solve_general(formulation: Formulation, form: str, relaxation: str, tol: float, runtime: Runtime) -> SideResult:
     """Maximise the return over `formulation`, which is in the given `form`."""
     system = formulation.system
     objective = formulation.objective
@@ -46,9 +47,9 @@ def solve_general(formulation: Formulation, form: str, relaxation: str, tol: flo
     rounds: list[_Round] = []
     attained = -np.inf
     duals = None
-    for solution in _until_failure(generation, objective, tol / 10, clock):
+    for solution in _until_failure(generation, objective, tol / 10, runtime):
         if solution.status is Status.INFEASIBLE:
-            raise refutation(system, generation.by_source(np.abs(solution.duals)), clock)
+            raise refutation(system, generation.by_source(np.abs(solution.duals)), runtime)
         # Had the rows not been eased, the optimum could be lower by this much.
         gain = generation.model.easing * (np.abs(solution.duals) @ generation.model.sizes)
         attained = float(objective @ solution.x + system.start_slack - gain)
@@ -59,7 +60,7 @@ def solve_general(formulation: Formulation, form: str, relaxation: str, tol: flo
     status = generation.status
     if duals is not None and system.layers[0].high == np.inf and (probe := _faint_queries(formulation, duals)).any():
         # A solver overlooks a weight below its tolerance, yet any weight on an infinite value is infinite.
-        for _ in _until_failure(generation, probe, tol, clock):
+        for _ in _until_failure(generation, probe, tol, runtime):
             pass
         if generation.status is not Status.OPTIMAL:
             status = generation.status
@@ -107,10 +108,10 @@ def _notes(proof: Proof, certificate: DualCertificate) -> tuple[str, ...]:
     return (_RESIDUAL,) * (proof.residual > 0) + (_EASED,) * (certificate.easing > 0)
 
 
-def _until_failure(generation: Generation, objective: Floats, tolerance: float, clock: Clock) -> Iterator[Solution]:
+def _until_failure(generation: Generation, objective: Floats, tolerance: float, runtime: Runtime) -> Iterator[Solution]:
     """The range is a bound, and so is every round's, so the failure of every solver costs only convergence."""
     try:
-        yield from generation.solutions(objective, tolerance, clock)
+        yield from generation.solutions(objective, tolerance, runtime)
     except SolverError:
         generation.status = Status.FAILED
 

@@ -3,10 +3,9 @@
 Each restricted program is a relaxation of the whole, so each of its optima is already a valid bound.
 """
 
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from lipopt.formulations.rows import NO_SOURCE, Batch
 from lipopt.solvers.models import Model, Solution, Status
 from lipopt.solvers.proofs import CONFLICT_ROUNDING, with_bound, with_conflict
 from lipopt.solvers.simplex import FlowModel, RowModel
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 _BOXES = (1e2, 1e2, 1e4, 1e6)
 _BOX_TOLERANCE = 1e-9
@@ -42,25 +41,6 @@ _FALLBACKS = (
     ("simplex", 1e-5),
     ("interior", 1e-5),
 )
-
-
-@dataclass(frozen=True)
-class Clock:
-    """A deadline on the monotonic clock, within the work of one solve."""
-
-    work: Work
-    deadline: float
-
-    @property
-    def seconds(self) -> float:
-        return self.deadline - time.monotonic()
-
-    def expired(self) -> bool:
-        return self.work.expired() or self.seconds <= 0
-
-    def share(self, part: float) -> "Clock":
-        """A clock for this part of the time that is left."""
-        return replace(self, deadline=time.monotonic() + part * self.seconds)
 
 
 class Generation:
@@ -100,7 +80,7 @@ class Generation:
         self.model.add(rows)
 
     def solutions(
-        self, objective: Floats, tolerance: float, clock: Clock, *, unlimited: Indices | None = None
+        self, objective: Floats, tolerance: float, runtime: Runtime, *, unlimited: Indices | None = None
     ) -> Iterator[Solution]:
         """The optimum of each restricted program in turn, or at last the proof that one is infeasible.
 
@@ -110,10 +90,10 @@ class Generation:
         boxes = list(_BOXES)
         refinements = 0
         self.status = Status.OUT_OF_TIME
-        while not clock.expired():
-            solution = self._maximize(objective, clock)
+        while not runtime.expired():
+            solution = self._maximize(objective, runtime)
             if solution.status is Status.UNBOUNDED and boxes:
-                self._explore(objective, boxes.pop(0), tolerance, clock)
+                self._explore(objective, boxes.pop(0), tolerance, runtime)
                 continue
             # Once a solver has failed on this program, the next one's word that it is unbounded counts for little.
             if solution.status is Status.UNBOUNDED and self._has_failed and self._fall_back():
@@ -124,7 +104,7 @@ class Generation:
                 self.status = solution.status
                 return
             allowance = self._allowance(objective, solution, tolerance, everywhere=unlimited is not None)
-            if self._extend(solution.x, allowance, clock, unlimited) or clock.expired():
+            if self._extend(solution.x, allowance, runtime, unlimited) or runtime.expired():
                 continue
             if self.model.refine(solution, allowance):
                 if (refinements := refinements + 1) > _MOST_REFINEMENTS:
@@ -145,12 +125,12 @@ class Generation:
                 rows[name] = Multipliers(self.keys[own], solution.duals[own])
         return DualCertificate(form, rows, solution.cone_duals, solution.sizes, self.model.easing)
 
-    def _maximize(self, objective: Floats, clock: Clock) -> Solution:
+    def _maximize(self, objective: Floats, runtime: Runtime) -> Solution:
         self.rounds += 1
-        clock.work.advance(note=f"{len(self.keys):,} rows")
+        runtime.advance(note=f"{len(self.keys):,} rows")
         while True:
             try:
-                return self._checked(objective, self.model.maximize(objective, clock.seconds, clock.expired))
+                return self._checked(objective, self.model.maximize(objective, runtime.remaining, runtime.expired))
             except SolverError:
                 if not self._fall_back():
                     raise
@@ -177,18 +157,18 @@ class Generation:
         self.model.take_over(failed, share * (self.formulation.system.tolerance_scale(0.0) or self._unit))
         return True
 
-    def _explore(self, objective: Floats, box: float, tolerance: float, clock: Clock) -> None:
+    def _explore(self, objective: Floats, box: float, tolerance: float, runtime: Runtime) -> None:
         """Generate rows within a box, whose optima are no bounds. The rows that stop a ray may not be held yet."""
         self.model.confine(box)
-        while not clock.expired() and (solution := self._maximize(objective, clock)).status is Status.OPTIMAL:
+        while not runtime.expired() and (solution := self._maximize(objective, runtime)).status is Status.OPTIMAL:
             allowance = self._allowance(objective, solution, tolerance, everywhere=False)
-            if not self._extend(solution.x, max(allowance, _BOX_TOLERANCE * box * self.model.unit), clock, None):
+            if not self._extend(solution.x, max(allowance, _BOX_TOLERANCE * box * self.model.unit), runtime, None):
                 break
         self.model.confine(np.inf)
 
-    def _extend(self, x: Floats, allowance: float, clock: Clock, unlimited: Indices | None) -> bool:
+    def _extend(self, x: Floats, allowance: float, runtime: Runtime, unlimited: Indices | None) -> bool:
         """Add rows that `x` violates, and say whether there were any."""
-        if rows := self._violated(x, allowance, clock, unlimited):
+        if rows := self._violated(x, allowance, runtime, unlimited):
             if unlimited is None and len(rows) > _FEW_ROWS:
                 self._thin(x)
             self.model.add(rows)
@@ -228,13 +208,13 @@ class Generation:
         level = 0.0 if everywhere or self.formulation.scale is not None else float(objective @ solution.x)
         return tolerance * system.tolerance_scale(level) / system.effective_horizon
 
-    def _violated(self, x: Floats, allowance: float, clock: Clock, unlimited: Indices | None) -> Batch:
+    def _violated(self, x: Floats, allowance: float, runtime: Runtime, unlimited: Indices | None) -> Batch:
         column = self.formulation.scale
         scale = 1.0 if column is None else max(float(x[column]), _LEAST_SCALE)
         if unlimited is not None:
             x = x.copy()
             x[unlimited] = np.inf
-        trial = Trial(x, allowance + self.model.easing, False, clock.expired, self.model.held, scale)
+        trial = Trial(x, allowance + self.model.easing, False, runtime.expired, self.model.held, scale)
         rows = self._record(self.formulation.violated(trial))
         if len(rows) <= max(_FEW_ROWS, 0 if unlimited is None else _FEW_SHARE * len(x)):
             rows = Batch.join([rows, self._record(self.formulation.violated(replace(trial, thorough=True)))])

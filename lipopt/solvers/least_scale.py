@@ -13,16 +13,17 @@ from lipopt.formulations.points import point_values
 from lipopt.formulations.rows import Batch, single_columns
 from lipopt.rules import Constrained, Spanned
 from lipopt.solvers.conflicts import listing, ranked_rows
-from lipopt.solvers.generation import Clock, Generation
+from lipopt.solvers.generation import Generation
 from lipopt.solvers.models import Status
+from lipopt.work import Runtime
 
 _TOLERANCE = 1e-8
 
 
-def least_scale(system: BellmanSystem, fixed: Floats, growth: Floats, clock: Clock) -> tuple[float, float, bool]:
+def least_scale(system: BellmanSystem, fixed: Floats, growth: Floats, runtime: Runtime) -> tuple[float, bool]:
     """Minimise the scale k, where the slack is `fixed` + k · `growth`, each (layers, n).
 
-    Returns a floor on k, its derivative by a slack added to every row (without the sign), and whether it is optimal.
+    Returns a floor on k, and whether it is optimal.
     """
     formulation = point_values(system, free_scale=True)
     _split_slack(formulation, fixed.ravel(), growth.ravel())
@@ -31,13 +32,12 @@ def least_scale(system: BellmanSystem, fixed: Floats, growth: Floats, clock: Clo
     formulation.columns.units[formulation.scale] = 1 / _reach(formulation, Batch.join(list(seed.values())))
     objective = -1.0 * (np.arange(len(formulation.columns)) == formulation.scale)
     generation = Generation(formulation, seed, proves=True)
-    floor = leverage = 0.0
-    for solution in generation.solutions(objective, _TOLERANCE, clock):
+    floor = 0.0
+    for solution in generation.solutions(objective, _TOLERANCE, runtime):
         if solution.status is Status.INFEASIBLE:
             raise no_constant_fits(ranked_rows(generation.by_source(np.abs(solution.duals))))
         floor = max(floor, -solution.bound)
-        leverage = float(generation.by_source(np.abs(solution.duals)).sum())
-    return floor, leverage, generation.status is Status.OPTIMAL
+    return floor, generation.status is Status.OPTIMAL
 
 
 def no_constant_fits(rows: Indices) -> AssumptionError:

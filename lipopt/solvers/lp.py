@@ -1,9 +1,7 @@
 """The solver of the explicit programs. It takes every function class, and is the check on the fast solver."""
 
-import math
-import time
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import Literal, get_args
 
 from lipopt.arrays import as_constant, assign
 from lipopt.bellman import BellmanSystem
@@ -14,10 +12,7 @@ from lipopt.limits import require_memory
 from lipopt.metrics import Euclidean, PerAction, SumOfNorms
 from lipopt.rules import Convexity, Spanned
 from lipopt.solvers.base import SideResult, Sides, Solver, check_limits
-from lipopt.work import Work
-
-if TYPE_CHECKING:
-    from lipopt.solvers.generation import Clock
+from lipopt.work import Runtime
 
 Form = Literal["points", "reduced", "path"]
 
@@ -73,30 +68,30 @@ class LP(Solver):
         return lower, upper
 
     def _solve_all(self, systems: list[BellmanSystem]) -> list[SideResult]:
-        deadline = time.monotonic() + (math.inf if self.time_limit is None else self.time_limit)
         require_room(systems[0])
-        from lipopt.solvers.generation import Clock
-
-        with Work(self.workers, progress=self.progress) as work:
-            clock = Clock(work, deadline)
-            if work.workers == 1 or not _worth_threads(systems[0]):
-                return [self._solve(each, clock.share(1 / (len(systems) - done))) for done, each in enumerate(systems)]
+        with Runtime(self.workers, self.time_limit, self.progress) as runtime:
+            if runtime.workers == 1 or not _worth_threads(systems[0]):
+                # Each side gets an equal share of the time that the earlier ones leave.
+                return [
+                    self._solve(each, runtime.limited_to(runtime.remaining / (len(systems) - done)))
+                    for done, each in enumerate(systems)
+                ]
 
             def attempt(system: BellmanSystem) -> SideResult | AssumptionError:
                 try:
-                    return self._solve(system, clock)
+                    return self._solve(system, runtime)
                 except AssumptionError as error:
                     return error
 
             results = []
             # The error that is raised must not depend on which thread finished first.
-            for outcome in work.map(attempt, systems):
+            for outcome in runtime.map(attempt, systems):
                 if isinstance(outcome, AssumptionError):
                     raise outcome
                 results.append(outcome)
             return results
 
-    def _solve(self, system: BellmanSystem, clock: "Clock") -> SideResult:
+    def _solve(self, system: BellmanSystem, runtime: Runtime) -> SideResult:
         from lipopt.formulations.forms import FORMS
         from lipopt.solvers.envelope_lp import solve_envelope
         from lipopt.solvers.general_lp import solve_general
@@ -104,16 +99,18 @@ class LP(Solver):
         form: Form = self.form if self.form != "auto" else "points" if system.equality else "reduced"
         relaxation = _relaxation_beyond_envelope(system, form)
         if relaxation is None:
-            return solve_envelope(system, form, self.tol, clock)
+            return solve_envelope(system, form, self.tol, runtime)
         formulation = FORMS[form](system)
         has_envelope = bool(system.layers[0].envelopes)
         known = None
         if has_envelope and self.time_limit is not None:
             # The envelope is far quicker, and the answer at the time limit should be no wider than it.
-            known = solve_envelope(envelope_part(system), "reduced", self.tol, clock.share(0.5))
-        result = solve_general(formulation, form, relaxation, self.tol, clock)
+            known = solve_envelope(
+                envelope_part(system), "reduced", self.tol, runtime.limited_to(runtime.remaining / 2)
+            )
+        result = solve_general(formulation, form, relaxation, self.tol, runtime)
         if has_envelope and known is None and not result.converged:
-            known = solve_envelope(envelope_part(system), "reduced", self.tol, clock)
+            known = solve_envelope(envelope_part(system), "reduced", self.tol, runtime)
         if known is None or result.converged or result.bound <= known.bound:
             return result
         return SideResult(

@@ -67,13 +67,13 @@ def random_problem(seed: int) -> Problem:
         options["reward_range"] = (rng.choice([-unit, -np.inf]), rng.choice([unit, 1.5 * unit, np.inf]))
     if rng.random() < 0.3:
         options["initial_weights"] = rng.multinomial(3, np.ones(len(starts)) / len(starts)) / 3
-    if not data.terminated.any() and rng.random() < 0.3:
+    if not data.first_termination and rng.random() < 0.3:
         options["can_terminate"] = False
     noisy = rng.random() < 0.2
     if noisy:
         options["noise"] = Noise(reward=0.05 * unit, state=0.01)
     function_class = _function_class(rng, maps, data, needs_modulus=noisy or isinstance(policy, Gaussian))
-    if finite and not labelled and not data.terminated.any() and rng.random() < 0.4:
+    if finite and not labelled and not data.first_termination and rng.random() < 0.4:
         function_class = LipschitzSystem(dynamics=(rng.uniform(0.3, 2), 0.3), reward=2 * unit)
     if finite:
         horizon = int(rng.integers(1, 7))

@@ -11,10 +11,9 @@ from scipy.spatial.distance import pdist
 import lipopt
 from lipopt.analysis import fitting
 from lipopt.assembly import build_system
-from lipopt.solvers.generation import Clock
 from lipopt.solvers.least_scale import least_scale
 from lipopt.testing.random_problems import random_problem
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 
 def both_ways(problem):
@@ -28,8 +27,8 @@ def both_ways(problem):
         except lipopt.AssumptionError:
             return math.inf, True
 
-    with Work() as work:
-        return answer(fitting.least_fitting_scale, work), answer(least_scale, Clock(work, math.inf))
+    with Runtime() as runtime:
+        return answer(fitting.least_fitting_scale, runtime), answer(least_scale, runtime)
 
 
 def test_random_problems_agree_with_the_program():

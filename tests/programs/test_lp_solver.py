@@ -12,8 +12,8 @@ from lipopt import LP
 from lipopt.assembly import build_system
 from lipopt.formulations import families, pricing
 from lipopt.solvers import generation
-from lipopt.solvers.generation import Clock
 from lipopt.testing import random_problem
+from lipopt.work import Runtime
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -161,11 +161,11 @@ def test_a_time_limit_at_any_moment_gives_a_valid_interval(options, checks, monk
     best = lipopt.solve(problem, "lp")
     calls = {}
 
-    def expired(clock):
-        calls[clock.deadline] = calls.get(clock.deadline, 0) + 1
-        return calls[clock.deadline] > checks
+    def expired(runtime):
+        calls[runtime] = calls.get(runtime, 0) + 1
+        return calls[runtime] > checks
 
-    monkeypatch.setattr(Clock, "expired", expired)
+    monkeypatch.setattr(Runtime, "expired", expired)
     early = lipopt.solve(problem, LP(time_limit=100))
     assert early.lower <= best.lower + 1e-6 < TRUTH < best.upper - 1e-6 <= early.upper
     assert not early.converged or ends(early) == pytest.approx(ends(best))
