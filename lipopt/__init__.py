@@ -11,23 +11,19 @@ from lipopt.analysis import (
     Regret,
     Sensitivity,
     Suggestions,
-    Verification,
     cautious_plan,
     compare,
     covering_radius,
     fonteneau_limit,
-    formulate,
     influence,
     optimal_value_bounds,
     raise_until_uncrossed,
     sensitivity,
     smallest_consistent_constant,
-    verify,
     width_limit,
 )
-from lipopt.api import solve
+from lipopt.api import formulate, solve, verify
 from lipopt.bellman import BellmanSystem
-from lipopt.bounds import Bounds
 from lipopt.classes import (
     Concave,
     Convex,
@@ -48,6 +44,7 @@ from lipopt.classes import (
 from lipopt.data import Transitions, collect, load
 from lipopt.data.noise import Noise
 from lipopt.errors import AssumptionError, InputError, LipoptError, SolverError, TooLargeError, VerificationError
+from lipopt.methods.bellman.sequences import score_sequence
 from lipopt.metrics import Euclidean, FeatureMetric, Pairwise, PerAction, SumOfNorms
 from lipopt.policies import (
     Categorical,
@@ -61,7 +58,8 @@ from lipopt.policies import (
     from_torch,
 )
 from lipopt.problems import Discounted, FiniteHorizon
-from lipopt.sequences import score_sequence
+from lipopt.results.bounds import Bounds
+from lipopt.results.verification import Verification
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 
 __version__ = "0.1.0"

@@ -1,29 +1,25 @@
-"""`solve`: choose a solver, run both sides, test the assumptions, and assemble the result."""
+"""The three calls that take a problem to an interval, to its explicit program, and to a second opinion."""
 
-import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, get_args
 
-from lipopt.assembly import build_system, sparing_last_places
-from lipopt.bellman import BellmanSystem
-from lipopt.bounds import Bounds
-from lipopt.consistency.crossing import REMEDIES, refute_crossing
-from lipopt.consistency.direct import refute_directly
 from lipopt.data import Transitions
-from lipopt.errors import AssumptionError, InputError, SolverError
-from lipopt.problems import Problem
-from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
-from lipopt.solvers.base import Sides
-from lipopt.solvers.iterative import EnvelopeSolver
-from lipopt.work import Work
+from lipopt.errors import AssumptionError, InputError
+from lipopt.methods.base import Method
+from lipopt.methods.bellman.method import BellmanMethod
+from lipopt.problems import Problem, require_problem
+from lipopt.results.bounds import Bounds, Side, side_index
+from lipopt.results.verification import Checks, Verification, run_checks
+from lipopt.solvers.base import SolverLike
 
-_NAMED_SOLVERS: dict[str, Callable[[], Solver]] = {"minplus": MinPlus, "value-iteration": ValueIteration, "lp": LP}
+if TYPE_CHECKING:
+    from lipopt.formulations.program import Program
+
+# The first that handles a problem takes it, and the last handles every one.
+_METHODS: tuple[Method, ...] = (BellmanMethod(),)
 _PLACED_ROWS = 4
 
 
-def solve(problem: Problem, solver: str | Solver = "auto", *, check: bool = True) -> Bounds:
+def solve(problem: Problem, solver: SolverLike = "auto", *, check: bool = True) -> Bounds:
     """Bound the policy's return from both sides.
 
     Parameters
@@ -39,110 +35,68 @@ def solve(problem: Problem, solver: str | Solver = "auto", *, check: bool = True
     AssumptionError
         The data refute the function class.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"solve needs a Discounted or FiniteHorizon problem, not {type(problem).__name__}.")
-    started = time.monotonic()
-    return _Job(problem, solver, check, started).run(build_system(problem), None)
+    return _solve(require_problem("solve", problem), solver, check, None)
 
 
 def solve_again(earlier: Bounds, problem: Problem, *, check: bool = True) -> Bounds:
     """Solve a problem that differs from `earlier`'s only in its class, range or noise, reusing its work."""
-    job = _Job(problem, earlier.solver, check, time.monotonic())
-    return job.run(build_system(problem, like=earlier.system), earlier.sides)
+    return _solve(problem, earlier.solver, check, earlier)
 
 
-@dataclass(frozen=True)
-class _Adopted(Solver):
-    """Any object with a `solve` method, as a `Solver`."""
+def formulate(problem: Problem, side: Side = "upper", form: str = "points") -> "Program":
+    """The program, with all its rows, whose optimum is one side's bound.
 
-    inner: Any
+    Parameters
+    ----------
+    form
+        "points" has a variable for Q at every distinct point, and takes every problem. "reduced" has one for each
+        query, and takes envelope classes, and `Smooth` as the fast solver relaxes it. "path" is a minimum-cost
+        flow, for an envelope class, a finite horizon and a deterministic policy.
 
-    def solve(self, system: BellmanSystem) -> SideResult:
-        result: SideResult = self.inner.solve(system)
-        return result
-
-
-def choose_solver(solver: str | Solver | None, problem: Problem, system: BellmanSystem) -> Solver:
-    """The solver object that `solver` stands for."""
-    if solver is None or solver == "auto":
-        solver = "minplus" if problem.bellman == "auto" and MinPlus().accepts(system) else "lp"
-    if isinstance(solver, str) and solver in _NAMED_SOLVERS:
-        solver = _NAMED_SOLVERS[solver]()
-    if isinstance(solver, type) or not hasattr(solver, "solve"):
-        raise InputError(f"solver must be one of {['auto', *_NAMED_SOLVERS]} or a solver object, not {solver!r}.")
-    if isinstance(solver, EnvelopeSolver) and problem.bellman == "equality":
-        raise SolverError(f'{type(solver).__name__} cannot take bellman="equality". Use solver="lp".')
-    return solver if isinstance(solver, Solver) else _Adopted(solver)
+    Raises
+    ------
+    TooLargeError
+        The rows would not fit in memory. `solve(problem, solver="lp")` holds only those that it needs.
+    """
+    require_problem("formulate", problem)
+    side_index(side)
+    return _method(problem, "auto").formulate(problem, side, form)
 
 
-@dataclass(frozen=True)
-class _Job:
-    problem: Problem
-    solver: str | Solver
-    check: bool
-    started: float
+def verify(bounds: Bounds, method: Checks = "auto") -> Verification:
+    """Derive `bounds` again, independently of the solver that gave them.
 
-    def run(self, system: BellmanSystem, earlier: Sides | None) -> Bounds:
-        try:
-            return self._run(choose_solver(self.solver, self.problem, system), system, earlier)
-        except AssumptionError as refutation:
-            raise _with_places(refutation, self.problem.data) from None
+    This checks the computation. Nothing can check that Q really belongs to the function class.
 
-    def _run(self, solver: Solver, system: BellmanSystem, earlier: Sides | None) -> Bounds:
-        if self.check:
-            refute_directly(self.problem, system)
+    Parameters
+    ----------
+    method
+        "certificate" takes one pass at any size, and shows that the interval is valid. "lp" shows that too, and
+        whether it is tight. "auto" checks the certificates, and runs the LP as well if it is affordable or if
+        there are no certificates.
 
-        def attempt(current: BellmanSystem) -> Bounds:
-            if current is system or not isinstance(solver, EnvelopeSolver | LP):
-                return self._attempt(solver, current, earlier)
-            hurried = replace(solver, time_limit=self._remaining(solver))
-            return replace(self._attempt(hurried, current, earlier), solver=solver)
+    Raises
+    ------
+    VerificationError
+        A bound is narrower than what the check supports, a certificate does not hold, or the confidence is
+        not that of the problem.
+    """
+    if not isinstance(bounds, Bounds):
+        raise InputError(f"verify needs the Bounds that solve returned, not {type(bounds).__name__}.")
+    if method not in get_args(Checks):
+        raise InputError(f"method must be one of {get_args(Checks)}, not {method!r}.")
+    return run_checks(bounds, _method(bounds.problem, bounds.solver).checker(bounds), method)
 
-        return sparing_last_places(attempt, self.problem, system)
 
-    def _remaining(self, solver: Solver) -> float | None:
-        return None if solver.time_limit is None else max(0.0, self.started + solver.time_limit - time.monotonic())
+def _method(problem: Problem, solver: SolverLike) -> Method:
+    return next(method for method in _METHODS if method.handles(problem, solver))
 
-    def _attempt(self, solver: Solver, system: BellmanSystem, earlier: Sides | None) -> Bounds:
-        sides = solver.solve_sides(system, earlier)
-        for side in sides:
-            if not isinstance(side, SideResult) or not side.bound > -math.inf:
-                raise SolverError(f"{solver!r} must return a SideResult whose bound is a number or +inf, not {side!r}.")
-            if side.certificate is not None:
-                side.certificate.freeze()
-        checked = self.check and self._test(solver, system, sides)
-        low, high = self.problem.return_range()
-        lower, upper = max(-float(sides[0].bound), low) + 0.0, min(float(sides[1].bound), high)
-        if lower > upper:
-            raise AssumptionError(
-                f"The data refute the function class: the lower bound, {lower:.6g}, is above the upper, "
-                f"{upper:.6g}. {REMEDIES}"
-            )
-        return Bounds(
-            lower=lower,
-            upper=upper,
-            converged=all(side.converged for side in sides) and checked == self.check,
-            confidence=1 - system.policy.risk if system.policy.risk else None,
-            problem=self.problem,
-            solver=solver,
-            system=system,
-            sides=sides,
-            checked=checked,
-            seconds=time.monotonic() - self.started,
-        )
 
-    def _test(self, solver: Solver, system: BellmanSystem, sides: Sides) -> bool:
-        """Run the refutation test in the time that is left, and say whether it ran to its end."""
-        limit = self._remaining(solver)
-        lower, upper = (side.certificate for side in sides)
-        if lower is None or upper is None:
-            if system.equality:
-                # That program is infeasible whenever the test would fail.
-                return all(side.converged for side in sides)
-            return self._test(solver, system, MinPlus(time_limit=limit).solve_sides(system))
-        with Work(solver.workers, limit, client=solver.client, search=solver.search) as work:
-            refute_crossing(system, lower, upper, work)
-            return not work.expired()
+def _solve(problem: Problem, solver: SolverLike, check: bool, earlier: Bounds | None) -> Bounds:
+    try:
+        return _method(problem, solver).solve(problem, solver, check, earlier)
+    except AssumptionError as refutation:
+        raise _with_places(refutation, problem.data) from None
 
 
 def _with_places(refutation: AssumptionError, data: Transitions) -> AssumptionError:

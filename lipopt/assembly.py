@@ -11,8 +11,7 @@ import numpy as np
 from lipopt.arrays import Floats, times
 from lipopt.bellman import BellmanSystem, Layer
 from lipopt.conditions import Condition
-from lipopt.costs import Cost
-from lipopt.curvature import Curvature
+from lipopt.curvature import smooth_conditions
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
 from lipopt.errors import AssumptionError
@@ -122,8 +121,8 @@ def _refuse_batch_dependence(conditions: tuple[Condition, ...], anchors: Points,
     sample = Points(np.concatenate(joined), anchors.state_dims)
     for condition in conditions:
         require_row_wise("The baseline", condition.offset, sample)
-        if isinstance(condition.rule, Cost):
-            costs = partial(condition.rule.matrix, anchors=sample)
+        if cost := condition.rule.cost:
+            costs = partial(cost.matrix, anchors=sample)
             require_row_wise("The class's metric, features or costs", costs, sample)
 
 
@@ -170,7 +169,7 @@ def _refuse_oversize(problem: Problem, policy: Policy, atoms: float) -> None:
     dims = problem.data.states.shape[1] + problem.data.actions.shape[1]
     queries = (rows + len(problem.initial_states)) * atoms
     point_sets = 1 if policy.at(0) is policy else steps
-    blended = any(isinstance(each.rule, Curvature) for each in problem.function_class.conditions(problem.setting()))
+    blended = bool(smooth_conditions(problem.function_class.conditions(problem.setting())))
     choice_bytes = _CHOICE_BYTES + blended * 32 * (dims + 2)
     query_bytes = point_sets * _point_bytes(dims, policy.deterministic) + _search_bytes(dims, choice_bytes)
     working = rows * (24 * dims + 150) + queries * query_bytes

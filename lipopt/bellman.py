@@ -17,8 +17,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lipopt.arrays import Floats, frozen, geometric_sum, times
-from lipopt.conditions import Condition
-from lipopt.costs import Cost
+from lipopt.conditions import Condition, Cost
 from lipopt.points import Points
 from lipopt.policies.base import Policy, Queries
 
@@ -51,7 +50,12 @@ class Layer:
     @property
     def envelopes(self) -> tuple[Condition, ...]:
         """The conditions whose rule is a pairwise cost."""
-        return tuple(condition for condition in self.conditions if isinstance(condition.rule, Cost))
+        return tuple(condition for condition in self.conditions if condition.rule.cost)
+
+    @property
+    def costs(self) -> list[tuple[Condition, Cost]]:
+        """The same conditions, each with its cost."""
+        return [(condition, cost) for condition in self.conditions if (cost := condition.rule.cost)]
 
     def mirrored(self) -> "Layer":
         conditions = tuple(condition.mirrored() for condition in self.conditions)

@@ -1,5 +1,6 @@
 """Which anchors bound Q at each query, and at what cost."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,9 +8,8 @@ import numpy as np
 
 from lipopt.arrays import EPSILON, Floats, Indices, times
 from lipopt.bellman import Layer
-from lipopt.conditions import Condition
-from lipopt.costs import Cost
-from lipopt.curvature import Curvature, gradient_limit, hull_rounding
+from lipopt.conditions import Condition, Cost
+from lipopt.curvature import SmoothCondition, hull_rounding, smooth_conditions
 from lipopt.errors import VerificationError
 from lipopt.points import Points
 
@@ -130,7 +130,7 @@ def link(layer: Layer, anchors: Points, queries: Points, choice: Choice) -> Link
     if choice.blend is not None:
         choice = Choice(choice.anchors, choice.blend.trimmed())
     width = 0 if choice.blend is None else choice.blend.anchors.shape[1]
-    dims = max([anchors.dims] + [each.rule.dims(anchors) for each in layer.conditions if isinstance(each.rule, Cost)])
+    dims = max([anchors.dims] + [cost.dims(anchors) for _, cost in layer.costs])
     step = _CHUNK_NUMBERS // (dims * max(1, width // 4)) + 1
     if count <= step:
         cost, size, drift = _cheapest(layer, anchors, queries, choice)
@@ -154,15 +154,10 @@ class _Price(NamedTuple):
 
 
 def _cheapest(layer: Layer, anchors: Points, queries: Points, choice: Choice) -> _Price:
-    cost, size = np.full(len(queries), np.inf), np.zeros(len(queries))
+    cost = np.full(len(queries), np.inf)
+    size = np.zeros(len(queries))
     drift = np.zeros(len(queries)) if choice.blend else 0.0
-    for condition in layer.conditions if len(queries) else ():
-        if isinstance(condition.rule, Cost):
-            price = _pair_price(condition, condition.rule, anchors, queries, choice)
-        elif isinstance(condition.rule, Curvature) and choice.blend:
-            price = _blend_price(condition, layer, anchors, queries, choice)
-        else:
-            continue
+    for condition, price in _prices(layer, anchors, queries, choice) if len(queries) else ():
         if condition.baselines:
             here = condition.offset(queries)
             price = _Price(price.cost + here, price.size + np.abs(here), price.drift)
@@ -172,6 +167,14 @@ def _cheapest(layer: Layer, anchors: Points, queries: Points, choice: Choice) ->
         if choice.blend:
             drift = np.where(cheaper, price.drift, drift)
     return _Price(cost, size, drift)
+
+
+def _prices(layer: Layer, anchors: Points, queries: Points, choice: Choice) -> Iterator[tuple[Condition, _Price]]:
+    for condition, cost in layer.costs:
+        yield condition, _pair_price(condition, cost, anchors, queries, choice)
+    if choice.blend:
+        for smooth in smooth_conditions(layer.conditions):
+            yield smooth.condition, _blend_price(smooth, anchors, queries, choice.blend)
 
 
 def _pair_price(condition: Condition, rule: Cost, anchors: Points, queries: Points, choice: Choice) -> _Price:
@@ -186,15 +189,15 @@ def _pair_price(condition: Condition, rule: Cost, anchors: Points, queries: Poin
     return _Price(cost - there, np.abs(cost) + np.abs(there))
 
 
-def _blend_price(smooth: Condition, layer: Layer, anchors: Points, queries: Points, choice: Choice) -> _Price:
-    rule, blend = smooth.rule, choice.blend
-    assert isinstance(rule, Curvature)
-    assert blend is not None
-    scales, sizes = rule.metric.scales(anchors), np.abs(blend.weights)
+def _blend_price(smooth: SmoothCondition, anchors: Points, queries: Points, blend: Blend) -> _Price:
+    condition, rule, limit = smooth
+    scales = rule.metric.scales(anchors)
+    sizes = np.abs(blend.weights)
     centres = queries.joined
     if (blend.centres != OWN_CENTRE).any():
         centres = np.where((blend.centres == OWN_CENTRE)[:, None], centres, anchors.joined[blend.centres])
-    offsets, target = anchors.joined.take(blend.anchors, axis=0) - centres[:, None], queries.joined - centres
+    offsets = anchors.joined.take(blend.anchors, axis=0) - centres[:, None]
+    target = queries.joined - centres
     if (scales != 1).any():
         offsets, target = times(offsets, scales), times(target, scales)
         offsets[sizes == 0] = 0.0
@@ -205,14 +208,14 @@ def _blend_price(smooth: Condition, layer: Layer, anchors: Points, queries: Poin
         terms = np.einsum("kw,kwc->kc", sizes, np.abs(offsets)) + np.abs(target)
     rounding = EPSILON * (sizes.shape[1] + 4) * terms
     drift: Floats | float = 0.0
-    if (limit := gradient_limit(smooth, layer.conditions)) < np.inf:
+    if limit < np.inf:
         hop = times(limit, np.einsum("kc->k", miss + rounding))
     else:
         drift, hop = hull_rounding(rule, anchors, miss, rounding)
     cost = np.where(squares < np.inf, times(rule.constant / 2, squares) + hop, np.inf)
-    if not smooth.baselines:
+    if not condition.baselines:
         return _Price(cost, cost, drift)
-    there = np.asarray(smooth.offset(anchors)).take(blend.anchors)
+    there = np.asarray(condition.offset(anchors)).take(blend.anchors)
     spread = np.einsum("kw,kw->k", sizes, np.abs(there))
     return _Price(cost + drift * spread - np.einsum("kw,kw->k", blend.weights, there), cost + spread, drift)
 

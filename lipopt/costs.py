@@ -1,7 +1,6 @@
 """Rules that give an envelope: f(z) − f(x) ≤ c(z, x)."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,36 +8,12 @@ from typing import Any
 import numpy as np
 
 from lipopt.arrays import Floats, times
-from lipopt.conditions import Rule
-from lipopt.metrics import UNDIRECTED, Directions, Lengths, Metric, Norm, call_pairwise, diagonal, total
+from lipopt.conditions import Cost
+from lipopt.metrics import UNDIRECTED, Directions, Lengths, Metric, Norm, call_pairwise, total
 from lipopt.points import Displacement, Points
 
 # A radius is often the distance to some anchor, which rounding must not push outside it.
 RADIUS_ROUNDING = 1e-10
-
-
-class Cost(Rule):
-    """A pairwise limit c(z, x) on f(z) − f(x). It can be asymmetric, and infinite."""
-
-    @abstractmethod
-    def matrix(self, queries: Points, anchors: Points) -> Floats:
-        """c from each query to each anchor, (m, n)."""
-
-    def paired(self, queries: Points, anchors: Points) -> Floats:
-        """c from query k to anchor k, (m,)."""
-        return diagonal(self.matrix, queries, anchors)
-
-    @abstractmethod
-    def mirrored(self) -> "Cost": ...
-
-    def dims(self, points: Points) -> int:
-        """The number of coordinates that one cost is computed from, which sets its rounding."""
-        return points.dims
-
-    @property
-    def obeys_triangle(self) -> bool:
-        """Whether c is known to obey the triangle inequality, so that no chain of pairs beats one pair."""
-        return False
 
 
 @dataclass(frozen=True)
@@ -65,8 +40,22 @@ class MetricCost(Cost):
     directions: Directions = UNDIRECTED
     locality: Locality | None = None
 
+    grows_with_scale = True
+    nonnegative = True
+
     def matrix(self, queries: Points, anchors: Points) -> Floats:
-        return self.of_lengths(self.metric.lengths(queries, anchors, self.directions), queries)
+        return self.of_lengths(self.lengths(queries, anchors), queries)
+
+    def lengths(self, queries: Points, anchors: Points) -> Lengths:
+        return self.metric.lengths(queries, anchors, self.directions)
+
+    @property
+    def geometry(self) -> object:
+        return self.metric, self.directions
+
+    @property
+    def measured_in(self) -> Metric:
+        return self.metric
 
     def paired(self, queries: Points, anchors: Points) -> Floats:
         return self.of_lengths(self.metric.paired_lengths(queries, anchors, self.directions), queries)
@@ -77,6 +66,44 @@ class MetricCost(Cost):
     @property
     def obeys_triangle(self) -> bool:
         return self.locality is None
+
+    @property
+    def is_local(self) -> bool:
+        return self.locality is not None
+
+    @property
+    def is_curved(self) -> bool:
+        return self.curve is not None
+
+    @property
+    def saturates(self) -> bool:
+        return self.ceiling < math.inf
+
+    @property
+    def thread_safe(self) -> bool:
+        return self.metric.built_in and self.locality is None
+
+    @property
+    def monotone_in(self) -> Directions:
+        return self.directions
+
+    def skipping(self, directions: Directions) -> "MetricCost":
+        # Two costs in turn, through the corner between two points, beat the smaller of the two by far.
+        return replace(self, directions=directions) if self.metric.built_in else self
+
+    def slope_in(self, metric: Metric) -> float:
+        plain = self.metric == metric and self.curve is None and self.locality is None
+        return self.slopes[0] if plain else math.inf
+
+    def has_modulus(self, points: Points, displacement: Displacement, span: float) -> bool:
+        if self.is_order or (self.is_local and span == math.inf):
+            return False
+        return bool(np.isfinite(MetricCost(self.metric, (1.0, 1.0)).variation(points, displacement)).all())
+
+    @property
+    def modulus_remedy(self) -> str:
+        local = "LocalLipschitz has one only within its radius. Add `& Lipschitz(...)`, or a finite reward_range."
+        return self.metric.modulus_remedy or local * self.is_local
 
     @property
     def is_order(self) -> bool:

@@ -17,7 +17,6 @@ import numpy as np
 
 from lipopt.arrays import EPSILON, Floats, times
 from lipopt.conditions import Condition, Rule
-from lipopt.costs import MetricCost
 from lipopt.metrics import Norm
 from lipopt.points import Displacement, Points
 
@@ -47,6 +46,15 @@ class Curvature(Rule):
     constant: float
     metric: Norm
 
+    has_envelope = True
+    grows_with_scale = True
+    nonnegative = True
+    needs_gradients = True
+
+    @property
+    def thread_safe(self) -> bool:
+        return self.metric.built_in
+
     def mirrored(self) -> "Curvature":
         return self
 
@@ -60,25 +68,31 @@ class Curvature(Rule):
         return np.where(squares < np.inf, times(self.constant / 2, squares), np.inf)
 
 
-def gradient_limit(smooth: Condition, conditions: tuple[Condition, ...]) -> float:
-    """The limit that `conditions` put on each coordinate of a smooth condition's gradient, in its metric."""
-    assert isinstance(smooth.rule, Curvature)
-    slopes = (
-        each.rule.slopes[0]
+class SmoothCondition(NamedTuple):
+    """A condition whose rule is a curvature, with the limit that its partners put on the gradient, in its metric."""
+
+    condition: Condition
+    rule: Curvature
+    gradient_limit: float
+
+
+def smooth_conditions(conditions: tuple[Condition, ...]) -> list[SmoothCondition]:
+    """Those of `conditions` that give a second-order envelope."""
+    return [
+        SmoothCondition(each, each.rule, gradient_limit(each, each.rule, conditions))
         for each in conditions
-        if isinstance(each.rule, MetricCost)
-        and each.baselines == smooth.baselines
-        and each.rule.metric == smooth.rule.metric
-        and each.rule.curve is None
-        and each.rule.locality is None
-    )
-    return min(slopes, default=math.inf)
+        if isinstance(each.rule, Curvature)
+    ]
+
+
+def gradient_limit(smooth: Condition, rule: Curvature, conditions: tuple[Condition, ...]) -> float:
+    """The limit that `conditions` put on the gradient of `smooth`, whose rule is `rule`."""
+    return min(each.rule.slope_in(rule.metric) for each in conditions if each.baselines == smooth.baselines)
 
 
 def assumes_slope(conditions: tuple[Condition, ...]) -> bool:
     """Whether some smooth condition has nothing but `STEEPEST` to limit its gradient."""
-    smooth = (each for each in conditions if isinstance(each.rule, Curvature))
-    return any(gradient_limit(each, conditions) == math.inf for each in smooth)
+    return any(smooth.gradient_limit == math.inf for smooth in smooth_conditions(conditions))
 
 
 class Extent(NamedTuple):

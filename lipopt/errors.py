@@ -1,6 +1,13 @@
 """The exceptions that lipopt raises."""
 
 from collections.abc import Iterable
+from typing import Self
+
+_CAUSES = (
+    "You may need a larger constant: the true one can be far above the least that fits. The system may be random, "
+    "or the log may have errors: declare them with noise=, at sizes that you know and not at the least that passes. "
+    "The state may leave out something that matters, and so not be Markov. Or these rows may be steps across a reset."
+)
 
 
 class LipoptError(Exception):
@@ -26,6 +33,11 @@ class AssumptionError(LipoptError):
         super().__init__(message)
         self.rows = tuple(int(row) for row in rows)
         self.excess = excess
+
+    @classmethod
+    def with_causes(cls, finding: str, rows: Iterable[int] = (), excess: float = float("inf")) -> Self:
+        """A refutation that goes on from its `finding` to the usual causes."""
+        return cls(f"{finding} {_CAUSES}", rows, excess)
 
 
 class SolverError(LipoptError):

@@ -154,6 +154,11 @@ class Problem:
         return not self.system_constants if self.can_terminate is None else bool(self.can_terminate)
 
     @property
+    def risk(self) -> float:
+        """The chance that an interval misses although the assumptions hold."""
+        return self.policy.risk
+
+    @property
     def steps(self) -> int | None:
         """The horizon, or None if there is none."""
         return None
@@ -267,3 +272,10 @@ class FiniteHorizon(Problem):
     @property
     def steps(self) -> int:
         return self.horizon
+
+
+def require_problem(caller: str, problem: object) -> Problem:
+    """`problem`, if that is what the function called `caller` was given."""
+    if not isinstance(problem, Problem):
+        raise InputError(f"{caller} needs a Discounted or FiniteHorizon problem, not {type(problem).__name__}.")
+    return problem

@@ -8,7 +8,6 @@ import numpy as np
 
 from lipopt.arrays import Floats
 from lipopt.bellman import BellmanSystem, Layer
-from lipopt.costs import Cost
 from lipopt.data.noise import Noise
 from lipopt.points import Displacement, Points
 from lipopt.policies.base import Policy, Queries
@@ -94,11 +93,10 @@ class _Probe:
         sample = self._moved(coordinate=0, step=0.0)
         moved = self._moved(coordinate, step)
         change = np.full(len(moved), np.inf)
-        for condition in layer.conditions:
-            if isinstance(cost := condition.rule, Cost):
-                shift = np.abs(condition.offset(moved) - condition.offset(sample))
-                either = np.maximum(cost.paired(sample, moved), cost.mirrored().paired(sample, moved))
-                change = np.minimum(change, either + shift)
+        for condition, cost in layer.costs:
+            shift = np.abs(condition.offset(moved) - condition.offset(sample))
+            either = np.maximum(cost.paired(sample, moved), cost.mirrored().paired(sample, moved))
+            change = np.minimum(change, either + shift)
         if (known := change[change < np.inf]).size:
             return float(known.max())
         across = np.ptp(sample.joined[:, coordinate])

@@ -77,6 +77,10 @@ class Constrained(Rule):
     constraints: Callable[[Points], Constraints]
     factor: float = 1.0
 
+    @property
+    def extent(self) -> float:
+        return abs(self.factor)
+
     def mirrored(self) -> "Constrained":
         return replace(self, factor=-self.factor)
 
@@ -110,6 +114,10 @@ class Spanned(Rule):
     factor: float
     in_ball: bool = False
 
+    @property
+    def extent(self) -> float:
+        return abs(self.factor)
+
     def mirrored(self) -> "Spanned":
         return self
 
@@ -123,6 +131,13 @@ class Convexity(Rule):
 
     convex: bool
     metric: Norm
+
+    grows_with_scale = True
+    needs_gradients = True
+
+    @property
+    def thread_safe(self) -> bool:
+        return self.metric.built_in
 
     def mirrored(self) -> "Convexity":
         return replace(self, convex=not self.convex)

@@ -1,15 +1,11 @@
 """How far atoms and noise can move each Bellman row, through the class's modulus."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from lipopt.arrays import Floats
 from lipopt.conditions import Condition, least
-from lipopt.costs import MetricCost
 from lipopt.data.noise import Noise
 from lipopt.errors import InputError
-from lipopt.metrics import FeatureMetric, Pairwise, PerAction
 from lipopt.points import Displacement, Points
 from lipopt.policies.base import Policy, Queries
 
@@ -18,7 +14,8 @@ class Variation:
     """Bounds on how much one Q function, of range `span`, can change over a displacement."""
 
     def __init__(self, conditions: tuple[Condition, ...], span: float) -> None:
-        self._conditions, self._span = conditions, span
+        self._conditions = conditions
+        self._span = span
 
     def over(self, points: Points, displacement: Displacement) -> Floats:
         """The best bound at each point, (m,), by the class alone."""
@@ -27,23 +24,14 @@ class Variation:
 
     def _slack(self, cause: str, points: Points, displacement: Displacement) -> Floats:
         bounds = self.over(points, displacement)
-        if (bounds == np.inf).any() and not self._has_modulus(points, displacement):
+        moduli = (condition.has_modulus(points, displacement, self._span) for condition in self._conditions)
+        if (bounds == np.inf).any() and not any(moduli):
             remedy = " ".join(dict.fromkeys(filter(None, map(_remedy, self._conditions))))
             raise InputError(
                 f"{cause} needs a modulus of continuity, and the function class has none. "
                 + (remedy or "Add a class that has one, as in `& Lipschitz(...)`.")
             )
         return np.minimum(bounds, self._span)
-
-    def _has_modulus(self, points: Points, displacement: Displacement) -> bool:
-        """Whether an infinite variation comes from overflow, or from a radius that the range covers for."""
-        for condition in self._conditions:
-            cost = condition.rule
-            if isinstance(cost, MetricCost) and not cost.is_order and (cost.locality is None or self._span < np.inf):
-                unit = replace(condition, rule=MetricCost(cost.metric, (1.0, 1.0)))
-                if np.isfinite(unit.variation(points, displacement)).all():
-                    return True
-        return False
 
     def of_policy(self, queries: Queries) -> Floats | float:
         """The error of each owner's queries as a stand-in for the policy, (owners,)."""
@@ -74,18 +62,6 @@ class Variation:
 
 def _remedy(condition: Condition) -> str:
     """What would give `condition` a modulus, if anything."""
-    cost = condition.rule
     if not all(baseline.rules for baseline in condition.baselines):
         return "Give Residual the baseline's own constant, with lipschitz=."
-    if not isinstance(cost, MetricCost):
-        return ""
-    if isinstance(cost.metric, FeatureMetric | Pairwise) and cost.metric.lipschitz is None:
-        return f"Give the metric's constant, as in {type(cost.metric).__name__}(function, lipschitz=1.0)."
-    if isinstance(cost.metric, PerAction):
-        return (
-            "PerAction never compares two action labels. If actions are numbers, give the data "
-            "discrete_actions=False, or the class another metric. A random choice of labels is a Categorical policy."
-        )
-    if cost.locality is not None:
-        return "LocalLipschitz has one only within its radius. Add `& Lipschitz(...)`, or a finite reward_range."
-    return ""
+    return condition.rule.modulus_remedy

@@ -4,13 +4,11 @@ from lipopt.analysis.attribution import Influence, influence
 from lipopt.analysis.comparison import Comparison, compare
 from lipopt.analysis.coverage import covering_radius, fonteneau_limit, width_limit
 from lipopt.analysis.curves import Sensitivity, sensitivity
-from lipopt.analysis.export import formulate
 from lipopt.analysis.floor import Floor, smallest_consistent_constant
 from lipopt.analysis.optimal import OptimalValue, Regret, optimal_value_bounds
 from lipopt.analysis.planning import Plan, cautious_plan
 from lipopt.analysis.raising import RaisedBounds, raise_until_uncrossed
 from lipopt.analysis.suggestions import Suggestions
-from lipopt.analysis.verify import Verification, verify
 
 __all__ = [
     "Comparison",
@@ -22,17 +20,14 @@ __all__ = [
     "Regret",
     "Sensitivity",
     "Suggestions",
-    "Verification",
     "cautious_plan",
     "compare",
     "covering_radius",
     "fonteneau_limit",
-    "formulate",
     "influence",
     "optimal_value_bounds",
     "raise_until_uncrossed",
     "sensitivity",
     "smallest_consistent_constant",
-    "verify",
     "width_limit",
 ]

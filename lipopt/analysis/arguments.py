@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lipopt.arrays import Floats
-from lipopt.bounds import Bounds
 from lipopt.classes import LipschitzSystem
 from lipopt.data import Transitions
 from lipopt.errors import InputError
 from lipopt.policies import Deterministic
-from lipopt.problems import Discounted, FiniteHorizon, Problem
-from lipopt.summary import standing_assumptions
+from lipopt.problems import Discounted, FiniteHorizon, Problem, require_problem
+from lipopt.results.bounds import Bounds
+from lipopt.results.summary import standing_assumptions
 
 Source = Problem | Bounds | Transitions
 
@@ -24,13 +24,11 @@ def as_problem(name: str, value: object) -> Problem:
     """A problem, or that of a result. A fitted constant or a population's margin would be lost without a word."""
     if isinstance(value, Bounds):
         return from_solve(name, value).problem
-    if not isinstance(value, Problem):
-        raise InputError(f"{name} must be a Discounted or FiniteHorizon problem, not {type(value).__name__}.")
-    return value
+    return require_problem(name, value)
 
 
 def from_solve(name: str, bounds: Bounds) -> Bounds:
-    if type(bounds) is not Bounds or bounds.population_margin is not None:
+    if not getattr(bounds, "guaranteed", True) or bounds.population_margin is not None:
         raise InputError(f"{name} must come from solve, not from for_population or raise_until_uncrossed.")
     return bounds
 

@@ -2,21 +2,23 @@
 
 import math
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
 
 from lipopt.analysis.coverage import covering_radius, width_limit
 from lipopt.analysis.flows import Flow, trace
-from lipopt.analysis.report import Columns, Report, at_most
 from lipopt.analysis.suggestions import Suggestions, suggest
 from lipopt.api import solve
 from lipopt.arrays import Flags, Floats, Indices, as_count, frozen
 from lipopt.assembly import build_system
-from lipopt.bounds import Bounds
-from lipopt.errors import AssumptionError, InputError, SolverError
+from lipopt.errors import InputError, SolverError
+from lipopt.methods.bellman.bounds import BellmanBounds, require_bellman
 from lipopt.problems import Problem
+from lipopt.results.bounds import Bounds
+from lipopt.results.report import Columns, Report
+from lipopt.results.summary import at_most
 
 # Each of two solves is within 1e-6 of its optimum, by default.
 _SAME_INTERVAL = 4e-6
@@ -55,7 +57,7 @@ class Influence(Report):
 
     def concise(self) -> Bounds:
         """The same interval from `rows` alone. Its `problem.data` holds those rows, in the log's order."""
-        bounds = self.bounds
+        bounds = require_bellman("concise", self.bounds)
         if bounds.system.policy.risk:
             raise InputError(
                 "A Sampled policy would be drawn anew on a subset of the rows, and give another interval. "
@@ -65,8 +67,6 @@ class Influence(Report):
         data = bounds.problem.data[np.sort(self.rows) if len(self.rows) else [0]]
         subset = _solve_like(bounds, bounds.problem.replace(data=data, policy=bounds.system.policy))
         scale = max(map(bounds.system.tolerance_scale, (bounds.lower, bounds.upper)))
-        if subset.lower > subset.upper:
-            raise AssumptionError("These rows refute the function class. Solve the problem again with check=True.")
         if subset.width > bounds.width + _SAME_INTERVAL * scale:
             raise SolverError(
                 f"These {len(data):,} rows alone give a width of {subset.width:.6g}, not {bounds.width:.6g}. "
@@ -75,21 +75,28 @@ class Influence(Report):
             )
         return subset
 
+    @property
+    def has_suggestions(self) -> bool:
+        """Whether the bounds rest on choices of anchors, which `suggestions` needs."""
+        return self._flows is not None
+
     def suggestions(self, count: int = 10) -> Suggestions:
         """At most `count` pairs of a state and an action at which a new row would narrow the interval most."""
         if self._flows is None:
             raise InputError('Suggestions need a choice of anchors, and this result has none. Use solver="minplus".')
-        return suggest(self.bounds, self._flows, as_count("count", count))
+        return suggest(require_bellman("suggestions", self.bounds), self._flows, as_count("count", count))
 
     def _headline(self) -> str:
         return f"The interval rests on {len(self.rows):,} of {len(self.lower):,} rows."
 
     def _notes(self) -> list[str]:
-        return [
-            "influence: the change in a bound for each unit added to a row's reward",
-            f"coverage: every query is within {at_most(self.covering_radius, 4)} of a row, which alone limits the "
-            f"width to {at_most(self.width_limit, 4)}. The width is {self.bounds.width:.4g}",
-        ]
+        notes = ["influence: the change in a bound for each unit added to a row's reward"]
+        if isinstance(self.bounds, BellmanBounds):
+            notes.append(
+                f"coverage: every query is within {at_most(self.covering_radius, 4)} of a row, which alone limits the "
+                f"width to {at_most(self.width_limit, 4)}. The width is {self.bounds.width:.4g}"
+            )
+        return notes
 
     def _columns(self) -> Columns:
         rows = self.rows
@@ -97,28 +104,16 @@ class Influence(Report):
         return {"row": rows, "on_lower": self.lower[rows], "on_upper": self.upper[rows], "reward": rewards[rows]}
 
 
-def _solve_like(bounds: Bounds, problem: Problem) -> Bounds:
+def _solve_like(bounds: BellmanBounds, problem: Problem) -> BellmanBounds:
     """Solve a part of the log as the whole was solved.
 
     The kind of result carries over, since it says whether the constant was fitted.
     """
     started = time.monotonic()
     system = build_system(problem, generous=bounds.system.generous)
-    below, above = sides = bounds.solver.solve_sides(system)
-    for side in sides:
-        if side.certificate is not None:
-            side.certificate.freeze()
-    low, high = problem.return_range()
-    return replace(
-        bounds,
-        lower=max(-float(below.bound), low) + 0.0,
-        upper=min(float(above.bound), high),
-        converged=below.converged and above.converged,
-        problem=problem,
-        system=system,
-        sides=sides,
-        seconds=time.monotonic() - started,
-    )
+    sides = bounds.solver.solve_sides(system)
+    part = BellmanBounds.of(problem, system, sides, solver=bounds.solver, seconds=time.monotonic() - started)
+    return replace(bounds, **{each.name: getattr(part, each.name) for each in fields(part) if each.name != "checked"})
 
 
 def influence(bounds: Bounds | Problem) -> Influence:
@@ -130,14 +125,8 @@ def influence(bounds: Bounds | Problem) -> Influence:
         raise InputError("influence needs the bounds from before for_population, whose margin no row affects.")
     if bounds.lower == -math.inf and bounds.upper == math.inf:
         raise InputError("Both bounds are infinite, so they rest on no row. Give the problem a finite reward_range.")
-    system = bounds.system
-    below, above = (side.certificate for side in bounds.sides)
-    flows = None
-    if below is not None and above is not None:
-        flows = trace(system.mirrored(), below), trace(system, above)
-        traced = [(flow.rows, flow.reached) for flow in flows]
-    else:
-        traced = [_from_duals(bounds, index) for index in (0, 1)]
+    flows = _flows(bounds)
+    traced = [(flow.rows, flow.reached) for flow in flows] if flows else _from_duals(bounds)
     # A bound at the end of the reward range, or at infinity, does not move with any reward.
     binding = np.not_equal((bounds.lower, bounds.upper), bounds.problem.return_range())
     lower, upper = (frozen(flow * binds) for (flow, _), binds in zip(traced, binding, strict=True))
@@ -146,13 +135,24 @@ def influence(bounds: Bounds | Problem) -> Influence:
     return Influence(bounds, lower, upper, frozen(ranked), flows)
 
 
-def _from_duals(bounds: Bounds, index: int) -> tuple[Floats, Flags]:
-    side = bounds.sides[index]
-    if side.duals is None and side.bound < math.inf:
+def _flows(bounds: Bounds) -> tuple[Flow, Flow] | None:
+    """The occupancy of each side's choices, if it has them."""
+    if not isinstance(bounds, BellmanBounds):
+        return None
+    below, above = (side.certificate for side in bounds.sides)
+    if below is None or above is None:
+        return None
+    return trace(bounds.system.mirrored(), below), trace(bounds.system, above)
+
+
+def _from_duals(bounds: Bounds) -> list[tuple[Floats, Flags]]:
+    """Each side's derivative by each row's reward, and which rows it reaches."""
+    if not isinstance(bounds, BellmanBounds):
+        return [(duals, duals != 0) for duals in bounds.duals]
+    if any(side.duals is None and side.bound < math.inf for side in bounds.sides):
         raise InputError(
             f"{type(bounds.solver).__name__} gave neither a certificate nor duals, so there is nothing to trace. "
             'Use solver="minplus" or solver="lp".'
         )
-    duals = np.zeros((1, len(bounds.system.anchors))) if side.duals is None else side.duals
-    reached: Flags = np.abs(duals).sum(axis=0) > 0
-    return duals.sum(axis=0), reached
+    by_layer = (np.zeros((1, len(bounds.problem.data))) if side.duals is None else side.duals for side in bounds.sides)
+    return [(duals.sum(axis=0), np.count_nonzero(duals, axis=0) > 0) for duals in by_layer]

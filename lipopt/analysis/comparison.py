@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 from lipopt.analysis.arguments import as_problem, require_comparable
-from lipopt.analysis.report import Columns, Report, at_least, guarantee
 from lipopt.analysis.scaling import Point, Scaling, has_scale, largest_scale
 from lipopt.analysis.tasks import Tasks, spread
 from lipopt.api import solve
-from lipopt.bounds import Bounds
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
-from lipopt.solvers import Solver
-from lipopt.summary import standing_assumptions
+from lipopt.results.bounds import Bounds
+from lipopt.results.report import Columns, Report
+from lipopt.results.summary import at_least, guarantee, standing_assumptions
+from lipopt.solvers.base import SolverLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,13 +103,13 @@ class _Entries:
     """The problems as one object, so that a log that they share is serialised once."""
 
     problems: tuple[tuple[str, Problem], ...]
-    solver: str | Solver
+    solver: SolverLike
 
 
 def compare(
     problems: Mapping[str, Problem | Bounds],
     *,
-    solver: str | Solver = "auto",
+    solver: SolverLike = "auto",
     find_scale: bool = True,
     client: Any = None,
 ) -> Comparison:
@@ -134,7 +134,7 @@ def compare(
         The data refute some policy's function class.
     """
     named = _comparable(problems)
-    risk = sum(problem.policy.risk for problem in named.values())
+    risk = sum(problem.risk for problem in named.values())
     if risk >= 1:
         raise InputError(
             f"The sampled policies' risks add up to {risk:.3g}, so their intervals cannot be trusted together. "
@@ -144,7 +144,7 @@ def compare(
     def job(tasks: Tasks, entries: Any) -> Comparison:
         handles = {name: tasks.submit(_solve_entry, entries, index) for index, name in enumerate(named)}
         results = tasks.gather([tasks.submit(_without_problem, handle) for handle in handles.values()])
-        bounds = {name: Bounds(problem=named[name], **result) for name, result in zip(named, results, strict=True)}
+        bounds = {name: replace(result, problem=named[name]) for name, result in zip(named, results, strict=True)}
         comparison = Comparison(bounds, 1 - risk if risk else None)
         if (winner := comparison.winner) is None or not find_scale:
             return comparison
@@ -172,9 +172,9 @@ def _solve_entry(entries: _Entries, index: int) -> Bounds:
         raise AssumptionError(f"For {name!r}: {error}", error.rows, error.excess) from None
 
 
-def _without_problem(bounds: Bounds) -> dict[str, Any]:
-    """The fields of a result, less the problem, which the caller already has."""
-    return {each.name: getattr(bounds, each.name) for each in fields(bounds) if each.name != "problem"}
+def _without_problem(bounds: Bounds) -> Bounds:
+    """A result to send back, less the problem, which the caller already has."""
+    return replace(bounds, problem=cast(Problem, None))
 
 
 def _lead_scale(better: Bounds, worse: Bounds) -> float | None:

@@ -10,14 +10,15 @@ from lipopt.analysis.arguments import as_problem, system_part
 from lipopt.arrays import EPSILON, Floats, as_constant, as_matrix, geometric_sum, times
 from lipopt.assembly import build_system
 from lipopt.bellman import BellmanSystem, Layer
-from lipopt.bounds import Bounds
 from lipopt.choices import Choice, link
 from lipopt.conditions import Condition
 from lipopt.costs import MetricCost
 from lipopt.errors import InputError
+from lipopt.methods.bellman.bounds import require_bellman
 from lipopt.metrics import Metric
 from lipopt.points import Points
 from lipopt.problems import Problem
+from lipopt.results.bounds import Bounds
 from lipopt.search.envelope import Envelope
 from lipopt.work import Runtime
 
@@ -37,7 +38,7 @@ def nearest_anchors(system: BellmanSystem, metric: Metric, points: Points) -> tu
 
 def _problem_and_system(source: Problem | Bounds) -> tuple[Problem, BellmanSystem]:
     if isinstance(source, Bounds):
-        return source.problem, source.system
+        return source.problem, require_bellman("Coverage", source).system
     return as_problem("problem", source), build_system(source)
 
 

@@ -11,16 +11,15 @@ from numpy.typing import ArrayLike
 
 from lipopt.analysis.arguments import as_problem
 from lipopt.analysis.floor import smallest_consistent_scale
-from lipopt.analysis.report import Columns, Report, at_least, guarantee
 from lipopt.analysis.scaling import FLOOR_STEP, Point, Scaling, first_power, is_nested, largest_scale, require_scale
 from lipopt.analysis.tasks import Tasks, spread
 from lipopt.arrays import Flags, Floats, as_constants, as_number, frozen
-from lipopt.assembly import build_system
-from lipopt.bounds import Bounds
 from lipopt.errors import AssumptionError, InputError, SolverError
 from lipopt.problems import Problem
-from lipopt.solvers import Solver
-from lipopt.summary import standing_assumptions
+from lipopt.results.bounds import Bounds
+from lipopt.results.report import Columns, Report
+from lipopt.results.summary import at_least, guarantee, standing_assumptions
+from lipopt.solvers.base import SolverLike
 
 # Four to each doubling, from a quarter to nearly 7.
 _DEFAULT_SCALES = 2.0 ** (np.arange(-8, 12) / 4)
@@ -58,7 +57,7 @@ class Sensitivity(Report):
     """
 
     problem: Problem
-    solver: str | Solver
+    solver: SolverLike
     scales: Floats
     lower: Masked
     upper: Masked
@@ -133,7 +132,7 @@ class Sensitivity(Report):
 
 
 def sensitivity(
-    problem: Problem | Bounds, scales: ArrayLike | None = None, *, solver: str | Solver = "auto", client: Any = None
+    problem: Problem | Bounds, scales: ArrayLike | None = None, *, solver: SolverLike = "auto", client: Any = None
 ) -> Sensitivity:
     """Solve `problem` with its function class scaled by each of `scales`.
 
@@ -179,7 +178,7 @@ def sensitivity(
     )
 
 
-def _solve_ends(problem: Problem, solver: str | Solver, scales: list[float]) -> Scaling:
+def _solve_ends(problem: Problem, solver: SolverLike, scales: list[float]) -> Scaling:
     """Solve the last of the ascending `scales`, and the first that passes if that settles which are refuted."""
     scaling = Scaling(problem, solver)
     scaling.solve(scales[-1])
@@ -222,7 +221,7 @@ def _exact_floor(ends: Scaling) -> float | None:
     problem = ends.problem
     if len(problem.data) * (problem.steps or 1) > _EXACT_FLOOR_QUERIES:
         return None
-    system = next((bounds.system for bounds in ends.solved.values()), None) or build_system(problem)
+    system = ends.system
     if sum(len(layer.successors) for layer in system.layers) + len(system.starts) > 2 * _EXACT_FLOOR_QUERIES:
         return None
     try:

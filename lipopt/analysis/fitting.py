@@ -23,7 +23,6 @@ from lipopt.arrays import EPSILON, Floats, Indices
 from lipopt.bellman import BellmanSystem
 from lipopt.choices import CAP
 from lipopt.conditions import Condition
-from lipopt.costs import Cost
 from lipopt.limits import require_memory
 from lipopt.parts import deletion_filter, subsystem
 from lipopt.points import Points
@@ -53,7 +52,7 @@ def can_fit(system: BellmanSystem) -> bool:
     """Whether the equality program of `system` has the form above."""
     condition, *others = system.layers[0].conditions
     single = all(layer.successors.single for layer in system.layers)
-    return single and not others and isinstance(condition.rule, Cost) and condition.rule.obeys_triangle
+    return single and not others and condition.rule.obeys_triangle
 
 
 def least_fitting_scale(
@@ -279,19 +278,18 @@ class _Fit:
             self._searched_at[span][offered] = heights[offered]
         if not offered.any():
             return 0
-        (condition,) = layer.conditions
-        assert isinstance(condition.rule, Cost)
+        ((condition, cost),) = layer.costs
         offsets = np.broadcast_to(condition.offset(points), len(points))
         # Dividing Q by the scale keeps the cost the same from one search to the next.
         q = np.where(offered, heights - offsets, np.inf) / self._scale
         ceiling = (heights - offsets - noise) / self._scale
-        plain = replace(layer, conditions=(Condition(condition.rule),))
+        plain = replace(layer, conditions=(Condition(cost),))
         _, choice = self._envelopes[points](plain, points, q, ceiling=ceiling, exact=exact)
         found = np.flatnonzero(choice.anchors != CAP)
         chosen = choice.anchors.take(found)
         terms = np.zeros((len(found), 3))
         terms[:, 0] = offsets[found] - offsets[chosen]
-        terms[:, 1] = condition.rule.paired(points[found], points[chosen])
+        terms[:, 1] = cost.paired(points[found], points[chosen])
         return self._adopt(span.start + found, Arcs(terms, np.ones(len(found)), span.start + chosen), leading=False)
 
     def _evaluate(self, firsts: Indices, limits: Floats) -> bool:

@@ -28,9 +28,8 @@ from lipopt.classes import (
 from lipopt.classes.base import Intersection
 from lipopt.consistency.determinism import refute_determinism
 from lipopt.consistency.neighbours import refute_system_constants
-from lipopt.costs import MetricCost
-from lipopt.errors import AssumptionError, InputError
-from lipopt.problems import Problem
+from lipopt.errors import AssumptionError
+from lipopt.problems import Problem, require_problem
 from lipopt.solvers.lp import require_room
 from lipopt.work import Runtime
 
@@ -99,8 +98,7 @@ def smallest_consistent_constant(problem: Problem, *, time_limit: float | None =
     AssumptionError
         No constant fits, as when two rows have one state and action but different rewards.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"A floor needs a Discounted or FiniteHorizon problem, not {type(problem).__name__}.")
+    require_problem("smallest_consistent_constant", problem)
     unit, names = _with_unit_constants(problem.function_class)
     if len(names) != 1:
         return smallest_consistent_scale(problem, time_limit=time_limit)
@@ -181,9 +179,7 @@ class _Scales:
 
     @property
     def saturates(self) -> bool:
-        """Whether a cost grows more slowly than the scale, as that of system constants does when γK ≥ 1."""
-        rules = (condition.rule for condition in self.like.layers[0].conditions)
-        return any(isinstance(rule, MetricCost) and rule.ceiling < math.inf for rule in rules)
+        return any(condition.rule.saturates for condition in self.like.layers[0].conditions)
 
 
 def _search(scales: _Scales, runtime: Runtime) -> Floor:

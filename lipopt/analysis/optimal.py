@@ -17,16 +17,16 @@ from lipopt.analysis.arguments import (
     without_policy,
 )
 from lipopt.analysis.game import BestAction
-from lipopt.analysis.report import Notice, at_most, guarantee
 from lipopt.api import solve
 from lipopt.arrays import EPSILON, Floats, as_count, as_matrix, frozen
 from lipopt.assembly import build_system, require_room_for_queries
-from lipopt.bounds import Bounds, Interval
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
 from lipopt.errors import InputError
 from lipopt.problems import Problem
-from lipopt.summary import outward
+from lipopt.results.bounds import Bounds, Interval
+from lipopt.results.report import Notice
+from lipopt.results.summary import at_most, guarantee, outward
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +68,7 @@ class OptimalValue(Notice):
         layout = self._bounds.problem.data.layout
         at = as_matrix("states", layout.in_order(states), layout.size)
         count = len(self.actions)
-        require_room_for_queries(len(at) * count, self._bounds.system.anchors.dims)
+        require_room_for_queries(len(at) * count, at.shape[1] + self.actions.shape[1])
         ends = self.q_bounds(np.repeat(at, count, axis=0), np.tile(self.actions, (len(at), 1)), time)
         return Interval(*(end.reshape(len(at), count).max(axis=1) for end in ends))
 

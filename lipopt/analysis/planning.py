@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lipopt.analysis.arguments import Source, assumptions, system_part, without_policy
-from lipopt.analysis.report import Columns, Report, at_least, coordinate_columns
 from lipopt.arrays import Floats, Indices, as_count, frozen
 from lipopt.assembly import build_system
 from lipopt.bellman import BellmanSystem
@@ -23,6 +22,8 @@ from lipopt.errors import InputError
 from lipopt.points import Points
 from lipopt.policies import TimeVarying
 from lipopt.problems import Problem
+from lipopt.results.report import Columns, Report, coordinate_columns
+from lipopt.results.summary import at_least
 from lipopt.search.envelope import Envelope
 from lipopt.solvers import MinPlus
 from lipopt.work import Work

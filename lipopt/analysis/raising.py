@@ -4,18 +4,17 @@ import math
 from dataclasses import dataclass, fields
 
 from lipopt.analysis.arguments import as_problem
-from lipopt.analysis.report import paragraph
 from lipopt.analysis.scaling import LARGEST_SCALE, Scaling, first_power, require_scale
 from lipopt.arrays import as_constant
-from lipopt.bounds import Bounds
 from lipopt.errors import AssumptionError, InputError
+from lipopt.methods.bellman.bounds import BellmanBounds, require_bellman
 from lipopt.problems import Problem
-from lipopt.solvers import Solver
-from lipopt.summary import outward, standing_assumptions
+from lipopt.results.summary import outward, paragraph, standing_assumptions
+from lipopt.solvers.base import SolverLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RaisedBounds(Bounds):
+class RaisedBounds(BellmanBounds):
     """Bounds under a constant that was fitted to the log. The true return can lie outside them.
 
     Attributes
@@ -46,7 +45,7 @@ class RaisedBounds(Bounds):
         return f"RaisedBounds(lower={self.lower!r}, upper={self.upper!r}, scale={self.scale!r}, guaranteed=False)"
 
 
-def raise_until_uncrossed(problem: Problem, factor: float = 1.1, *, solver: str | Solver = "auto") -> RaisedBounds:
+def raise_until_uncrossed(problem: Problem, factor: float = 1.1, *, solver: SolverLike = "auto") -> RaisedBounds:
     """Solve at the first of the scales 1, factor, factor², ... that the data do not refute.
 
     The constant that comes out is a heuristic, and so is the interval.
@@ -68,4 +67,6 @@ def raise_until_uncrossed(problem: Problem, factor: float = 1.1, *, solver: str 
             f"No scale up to {LARGEST_SCALE:g} fits. At the largest: {scaling.refutation}", scaling.refutation.rows
         )
     bounds = scaling.solve(scale)
-    return RaisedBounds(**{each.name: getattr(bounds, each.name) for each in fields(Bounds)}, scale=scale)
+    assert bounds is not None
+    require_bellman("raise_until_uncrossed", bounds)
+    return RaisedBounds(**{each.name: getattr(bounds, each.name) for each in fields(BellmanBounds)}, scale=scale)

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 from lipopt.api import solve, solve_again
 from lipopt.assembly import build_system
-from lipopt.bounds import Bounds
-from lipopt.costs import MetricCost
-from lipopt.curvature import Curvature
+from lipopt.bellman import BellmanSystem
 from lipopt.errors import AssumptionError, InputError
+from lipopt.methods.bellman.bounds import BellmanBounds
 from lipopt.problems import Problem
-from lipopt.rules import Convexity
-from lipopt.solvers import Solver
+from lipopt.results.bounds import Bounds
+from lipopt.solvers.base import SolverLike
 from lipopt.solvers.iterative import EnvelopeSolver
 
 LARGEST_SCALE = 1e9
@@ -43,7 +42,7 @@ def require_scale(problem: Problem) -> None:
 def is_nested(problem: Problem) -> bool:
     """Whether the class is known to grow with its scale. A user's own need not: it may exclude zero."""
     conditions = problem.function_class.conditions(problem.setting())
-    return all(isinstance(condition.rule, MetricCost | Curvature | Convexity) for condition in conditions)
+    return all(condition.rule.grows_with_scale for condition in conditions)
 
 
 def scaled(problem: Problem, scale: float) -> Problem:
@@ -74,7 +73,7 @@ class Scaling:
     """
 
     problem: Problem
-    solver: str | Solver
+    solver: SolverLike
     solved: Mapping[float, Bounds] = field(default_factory=dict)
     refuted: float = -math.inf
     passed: float = math.inf
@@ -92,7 +91,7 @@ class Scaling:
             if is_nested(problem):
                 self.refuted = scale
             return None
-        if not self.solved and isinstance(bounds.solver, EnvelopeSolver):
+        if not self.solved and isinstance(bounds, BellmanBounds) and isinstance(bounds.solver, EnvelopeSolver):
             self.solver = bounds.solver.for_many_solves(bounds.system, _USUAL_SOLVES)
             bounds = replace(bounds, solver=self.solver)
         if is_nested(problem) and bounds.checked:
@@ -103,7 +102,8 @@ class Scaling:
 
     def _resume(self, problem: Problem, scale: float) -> Bounds:
         nearest = self.solved[min(self.solved, key=lambda known: abs(known - scale))]
-        if scale < self.passed or self.solved[min(self.solved)].system.generous:
+        lowest = self.solved[min(self.solved)]
+        if scale < self.passed or (isinstance(lowest, BellmanBounds) and lowest.system.generous):
             return solve_again(nearest, problem)
         # A class that holds a smaller one passes every test that the smaller one passed.
         return replace(solve_again(nearest, problem, check=False), checked=True)
@@ -125,11 +125,16 @@ class Scaling:
     @cached_property
     def _sample(self) -> "Scaling | None":
         problem = self.problem
-        if len(problem.data) < _WORTH_SAMPLING or problem.policy.risk or not is_nested(problem):
+        if len(problem.data) < _WORTH_SAMPLING or problem.risk or not is_nested(problem):
             return None
         # The system's policy keeps the atoms that the whole log settled.
-        system = next((bounds.system for bounds in self.solved.values()), None) or build_system(problem)
-        return Scaling(problem.replace(data=problem.data[::_SAMPLE_STRIDE], policy=system.policy), self.solver)
+        return Scaling(problem.replace(data=problem.data[::_SAMPLE_STRIDE], policy=self.system.policy), self.solver)
+
+    @property
+    def system(self) -> BellmanSystem:
+        """The problem's Bellman system at some scale."""
+        known = (bounds.system for bounds in self.solved.values() if isinstance(bounds, BellmanBounds))
+        return next(known, None) or build_system(self.problem)
 
     def point(self, scale: float) -> Point | None:
         """The interval at `scale`, or None if the data refute it."""

@@ -7,14 +7,14 @@ import numpy as np
 
 from lipopt.analysis.coverage import nearest_anchors
 from lipopt.analysis.flows import Flow
-from lipopt.analysis.report import Columns, Report, coordinate_columns
 from lipopt.arrays import Floats, Indices, frozen
-from lipopt.bounds import Bounds
 from lipopt.choices import link
+from lipopt.methods.bellman.bounds import BellmanBounds
 from lipopt.metrics import Metric
 from lipopt.points import Points
 from lipopt.policies.base import Queries
 from lipopt.proximity import near_groups
+from lipopt.results.report import Columns, Report, coordinate_columns
 
 # Every pair within a group of this many candidates is measured, in about a tenth of a second.
 _LEAST_CANDIDATES = 2000
@@ -56,7 +56,7 @@ class Suggestions(Report):
         return pairs | {"distance": self.distances, "cost": self.costs}
 
 
-def suggest(bounds: Bounds, flows: tuple[Flow, Flow], count: int) -> Suggestions:
+def suggest(bounds: BellmanBounds, flows: tuple[Flow, Flow], count: int) -> Suggestions:
     """At most `count` suggestions from the flows of the lower and the upper side."""
     joined, costs = _query_costs(bounds, flows)
     order = np.argsort(-costs, kind="stable")[: max(_LEAST_CANDIDATES, _CANDIDATES_PER_SUGGESTION * count)]
@@ -69,7 +69,7 @@ def suggest(bounds: Bounds, flows: tuple[Flow, Flow], count: int) -> Suggestions
     return Suggestions(chosen.states, chosen.actions, frozen(distances[picks]), frozen(np.array(gains)))
 
 
-def _query_costs(bounds: Bounds, flows: tuple[Flow, Flow]) -> tuple[Floats, Floats]:
+def _query_costs(bounds: BellmanBounds, flows: tuple[Flow, Flow]) -> tuple[Floats, Floats]:
     """The visited queries (m, d), and each one's part of the width (m,).
 
     With h half the width of Q's interval, a side's distance from the middle is the sum, over its flow, of the

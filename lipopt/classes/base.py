@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike
 
 from lipopt.arrays import Floats, as_constant, assign
 from lipopt.conditions import Condition, Rule
-from lipopt.costs import FunctionCost, MetricCost
+from lipopt.costs import FunctionCost
 from lipopt.data import Transitions
 from lipopt.errors import InputError
-from lipopt.metrics import UNDIRECTED, FeatureMetric, Metric, MetricLike, Norm, as_metric, default_metric
+from lipopt.metrics import UNDIRECTED, Metric, MetricLike, as_metric, default_metric
 from lipopt.points import Points
 from lipopt.rules import Constrained, Constraints, Rows
 
@@ -147,16 +147,6 @@ class Intersection(FunctionClass):
 
 
 def _with_directions(condition: Condition, conditions: list[Condition]) -> Condition:
-    """Let a cost skip the moves that a monotone partner makes free.
-
-    Two costs in turn, through the corner between two points, beat the smaller of the two by far.
-    """
-    cost = condition.rule
-    if not isinstance(cost, MetricCost) or not isinstance(cost.metric, Norm) or isinstance(cost.metric, FeatureMetric):
-        return condition
-    known = (
-        other.rule.directions
-        for other in conditions
-        if isinstance(other.rule, MetricCost) and other.baselines == condition.baselines
-    )
-    return replace(condition, rule=replace(cost, directions=reduce(or_, known, UNDIRECTED)))
+    """Let a cost skip the moves that a monotone partner makes free."""
+    known = (other.rule.monotone_in for other in conditions if other.baselines == condition.baselines)
+    return replace(condition, rule=condition.rule.skipping(reduce(or_, known, UNDIRECTED)))

@@ -8,19 +8,11 @@ from lipopt.arrays import Floats, Indices
 from lipopt.bellman import BellmanSystem, Layer
 from lipopt.certificates import Certificate
 from lipopt.choices import CAP, link
-from lipopt.costs import MetricCost
-from lipopt.curvature import Curvature
 from lipopt.errors import AssumptionError
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.work import Work
 
 _NAMED_CONFLICTS = 4
-
-REMEDIES = (
-    "You may need a larger constant: the true one can be far above the least that fits. The system may be random, "
-    "or the log may have errors: declare them with noise=, at sizes that you know and not at the least that passes. "
-    "The state may leave out something that matters, and so not be Markov. Or these rows may be steps across a reset."
-)
 
 
 class _Conflicts(NamedTuple):
@@ -63,7 +55,7 @@ def refute_crossing(system: BellmanSystem, lower: Certificate, upper: Certificat
 
 def _clearly_apart(layer: Layer, least: Floats, most: Floats) -> bool:
     """Whether one level within the range parts all the lower bounds from all the upper, and no cost is negative."""
-    plain = all(isinstance(each.rule, MetricCost | Curvature) and not each.baselines for each in layer.conditions)
+    plain = all(each.rule.nonnegative and not each.baselines for each in layer.conditions)
     return plain and bool(max(least.max(), layer.low) <= min(most.min(), layer.high))
 
 
@@ -76,10 +68,9 @@ def _refutation(system: BellmanSystem, conflicts: _Conflicts) -> AssumptionError
     named = list(dict.fromkeys(int(each) for k in ranked for each in (rows[k], others[k]) if each != CAP))
     source = "the reward range allows" if other == CAP else f"row {other} allows"
     step = "" if system.discounted else f" at step {time}"
-    return AssumptionError(
+    return AssumptionError.with_causes(
         f"The data refute the function class. Q at row {row}{step} must be at least {floors[worst]:.6g}, but "
-        f"{source} at most {tops[worst]:.6g} there. The worst conflicts are among rows {named}. "
-        f"{REMEDIES}",
+        f"{source} at most {tops[worst]:.6g} there. The worst conflicts are among rows {named}.",
         named,
         float(excess[worst]),
     )

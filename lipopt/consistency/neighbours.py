@@ -5,7 +5,6 @@ import numpy as np
 from lipopt.arrays import Floats, Indices, times
 from lipopt.bellman import BellmanSystem
 from lipopt.classes import LipschitzSystem
-from lipopt.consistency.crossing import REMEDIES
 from lipopt.errors import AssumptionError
 from lipopt.metrics import PerAction
 from lipopt.points import Points
@@ -71,10 +70,10 @@ def _compare_rows(
         excess = np.where(comparable, found - allowed, 0.0)
         if excess[k := excess.argmax()] > 0:
             pair = sorted(int(side[k]) for side in rows)
-            raise AssumptionError(
+            raise AssumptionError.with_causes(
                 f"The data refute the {name} constant {getattr(constants, name)}. Rows {pair[0]} and {pair[1]} are "
                 f"{states[k]:.6g} apart in state and {actions[k]:.6g} in action, so their {outcome.replace('_', ' ')}s "
-                f"can differ by {allowed[k]:.6g}, but they differ by {found[k]:.6g}. {REMEDIES}",
+                f"can differ by {allowed[k]:.6g}, but they differ by {found[k]:.6g}.",
                 pair,
             )
 

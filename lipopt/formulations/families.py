@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from lipopt.arrays import EPSILON, Flags, Floats, Indices
-from lipopt.costs import Cost, MetricCost
+from lipopt.conditions import Cost
 from lipopt.duality.certificate import Multipliers
 from lipopt.formulations.interrupts import Expired
 from lipopt.formulations.pricing import LowestSum, chunks, neighbours
@@ -227,7 +227,7 @@ class CostRows(PairFamily):
     """head_k − tail_j ≤ c(z_k, x_j)."""
 
     def __init__(self, cost: Cost, heads: Values, tails: Values, kept_pairs: float) -> None:
-        super().__init__(heads, tails, cost.metric if isinstance(cost, MetricCost) else None)
+        super().__init__(heads, tails, cost.measured_in)
         self._cost = cost
         self._search = LowestSum(cost, heads.points, tails.points, kept_pairs)
         self._chosen = np.zeros(len(heads), np.intp)

@@ -14,8 +14,8 @@ import numpy as np
 
 from lipopt.arrays import Floats, Indices
 from lipopt.bellman import BellmanSystem
-from lipopt.conditions import Condition
-from lipopt.costs import Cost, MetricCost
+from lipopt.conditions import Condition, Cost
+from lipopt.costs import MetricCost
 from lipopt.curvature import Curvature, gradient_limit
 from lipopt.errors import SolverError
 from lipopt.formulations.basis_rounding import allow_for_basis_rounding
@@ -103,7 +103,7 @@ def add_condition(formulation: Formulation, time: int, condition: Condition, q: 
         name = formulation.name("gradient", time)
         bend = rule.constant / 2
         family = TangentRows(name, formulation.columns, values, values, rule.metric, -bend, bend)
-        limit = gradient_limit(condition, formulation.system.layers[time].conditions)
+        limit = gradient_limit(condition, rule, formulation.system.layers[time].conditions)
         formulation.columns.lower[family.gradients], formulation.columns.upper[family.gradients] = -limit, limit
         families[formulation.name("smooth", time)] = family
     elif isinstance(rule, Convexity):

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from lipopt.arrays import Floats, Indices
-from lipopt.costs import Cost, MetricCost
+from lipopt.conditions import Cost
 from lipopt.formulations.interrupts import Expired
 from lipopt.metrics import Metric, Norm
 from lipopt.points import Points
@@ -40,7 +40,7 @@ class LowestSum:
         self._queries = queries
         self._anchors = anchors
         pairs = len(queries) * len(anchors)
-        self._metric = cost.metric if isinstance(cost, MetricCost) else None
+        self._metric = cost.measured_in
         self._prunes = cost.obeys_triangle and isinstance(self._metric, Norm) and pairs > _PRUNED_PAIRS
         self._keeps = pairs <= kept_pairs and not self._prunes
         self._last: tuple[Floats, Floats, Indices] | None = None

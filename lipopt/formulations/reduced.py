@@ -10,7 +10,6 @@ A smooth class adds a gradient g_k at each query, and the rows of the second-ord
 import numpy as np
 
 from lipopt.bellman import BellmanSystem
-from lipopt.costs import Cost
 from lipopt.curvature import Curvature, gradient_limit
 from lipopt.formulations.families import CostRows, TangentRows
 from lipopt.formulations.formulation import Formulation, UnsupportedFormError
@@ -59,14 +58,14 @@ def _add_envelopes(formulation: Formulation, time: int, queries: Values, prefix:
     for condition in conditions:
         rule = condition.rule
         heads, tails = (values.less(condition.offset(values.points)) for values in (queries, backups))
-        if isinstance(rule, Cost):
+        if rule.cost:
             name = formulation.name(f"{prefix}envelope", time)
-            formulation.families[name] = CostRows(rule, heads, tails, formulation.kept_pairs)
+            formulation.families[name] = CostRows(rule.cost, heads, tails, formulation.kept_pairs)
         elif isinstance(rule, Curvature):
             name = formulation.name(f"{prefix}gradient", time)
             columns = formulation.columns
             family = TangentRows(name, columns, heads, tails, rule.metric, -np.inf, rule.constant / 2)
-            limit = gradient_limit(condition, conditions)
+            limit = gradient_limit(condition, rule, conditions)
             columns.lower[family.gradients], columns.upper[family.gradients] = -limit, limit
             formulation.families[formulation.name(f"{prefix}smooth", time)] = family
         else:

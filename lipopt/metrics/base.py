@@ -6,6 +6,7 @@ state's and the action's lengths apart lets a cost give each its own constant.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -46,6 +47,14 @@ UNDIRECTED = Directions()
 
 class Metric(ABC):
     """A distance between (state, action) pairs."""
+
+    built_in: ClassVar[bool] = False
+    """Whether it measures the points' own coordinates, and calls no function of the user's."""
+
+    @property
+    def modulus_remedy(self) -> str:
+        """What to do if it cannot measure a displacement."""
+        return ""
 
     @abstractmethod
     def lengths(self, queries: Points, anchors: Points, directions: Directions = UNDIRECTED) -> Lengths:

@@ -35,6 +35,11 @@ class _UserMetric(Metric):
         (length,) = Euclidean().displaced_lengths(points, displacement)
         return (times(length, np.inf if self.lipschitz is None else self.lipschitz),)
 
+    @property
+    def modulus_remedy(self) -> str:
+        remedy = f"Give the metric's constant, as in {type(self).__name__}(function, lipschitz=1.0)."
+        return remedy if self.lipschitz is None else ""
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({getattr(self.function, '__name__', type(self.function).__name__)})"
 

@@ -109,6 +109,8 @@ def _displaced(displacement: Displacement, weights: Floats, blocks: tuple[slice,
 class _Weighted(Norm):
     weights: Floats | None
 
+    built_in = True
+
     def __init__(self, weights: ArrayLike | None = None) -> None:
         assign(self, weights=None if weights is None else as_constants("weights", weights))
 
@@ -172,6 +174,13 @@ class PerAction(_Weighted):
 
     def scales(self, points: Points) -> Floats:
         return np.append(super().scales(points), np.full(points.dims - points.state_dims, np.inf))
+
+    @property
+    def modulus_remedy(self) -> str:
+        return (
+            "PerAction never compares two action labels. If actions are numbers, give the data "
+            "discrete_actions=False, or the class another metric. A random choice of labels is a Categorical policy."
+        )
 
 
 def default_metric(data: Transitions) -> Metric:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lipopt.analysis import Comparison, Sensitivity
-from lipopt.bounds import Bounds
 from lipopt.errors import InputError
 from lipopt.plot.style import BLUE, GREEN, GREY, RED, axes, band, expect, finish, mark_truth, plain_log_scale
+from lipopt.results.bounds import Bounds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike
 
 from lipopt.analysis import Influence, attribution
 from lipopt.arrays import Floats, as_count, as_matrix, as_vector
-from lipopt.bounds import Bounds, Interval
 from lipopt.errors import InputError
+from lipopt.methods.bellman.bounds import require_bellman
 from lipopt.plot.style import BLUE, GREEN, GREY, RED, TRUTH, axes, band, expect, finish
-from lipopt.sequences import Side
+from lipopt.points import Points
+from lipopt.results.bounds import Bounds, Interval, Side
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -37,9 +38,13 @@ def _names(bounds: Bounds, coordinates: Sequence[int], count: int) -> list[str]:
     return [names[index] for index in listed]
 
 
+def _anchors(bounds: Bounds) -> Points:
+    return Points.of(bounds.problem.data.states, bounds.problem.data.actions)
+
+
 def _logged(bounds: Bounds, coordinates: Sequence[int]) -> Floats:
     """Those coordinates of an even sample of the rows, (rows, count)."""
-    joined = bounds.system.anchors.joined
+    joined = _anchors(bounds).joined
     return joined[:: len(joined) // _MOST_DOTS + 1, list(coordinates)]
 
 
@@ -49,7 +54,7 @@ class _Slice:
     def __init__(
         self, bounds: Bounds, coordinates: Sequence[int], through: ArrayLike | None, limits: ArrayLike | None, size: int
     ) -> None:
-        anchors = bounds.system.anchors
+        anchors = _anchors(bounds)
         self._bounds, self._split = bounds, anchors.state_dims
         if through is None:
             # An observed value, so that an action label stays a label.
@@ -174,7 +179,9 @@ def best_sequence(
 ) -> "Axes":
     """A finite horizon's best sequence over the data: each logged step, and the paid jump to the next row."""
     names = _names(expect(bounds, Bounds, "solve"), coordinates, 2)
-    rows, system, ax = bounds.best_sequence(side, start), bounds.system, axes(ax)
+    rows = bounds.best_sequence(side, start)
+    system = require_bellman("This picture", bounds).system
+    ax = axes(ax)
     shown = list(coordinates)
     query = system.starts.points.joined[start, shown]
     ax.plot(*query, "*", color="black", markersize=13, linestyle="", label="start", zorder=4)
@@ -210,9 +217,9 @@ def influence(
     for flow, colour, marker, side in ((result.lower, BLUE, "v", "lower"), (result.upper, RED, "^", "upper")):
         rows = result.rows[flow[result.rows] != 0][:_MOST_DOTS]
         areas = 14 + 500 * np.sqrt(np.abs(flow[rows]) / (largest or 1.0))
-        places = bounds.system.anchors.joined[rows][:, shown]
+        places = _anchors(bounds).joined[rows][:, shown]
         _dots(ax, places, s=areas, color=colour, marker=marker, alpha=0.55, linewidths=0, label=f"{side} bound's rows")
-    if as_count("suggestions", suggestions, least=0) and all(side.certificate for side in bounds.sides):
+    if as_count("suggestions", suggestions, least=0) and result.has_suggestions:
         advice = result.suggestions(suggestions)
         places = np.hstack([advice.states, advice.actions])[:, shown]
         _dots(ax, places, s=55, color=GREEN, marker="P", edgecolors="white", linewidths=0.6, label="log next")

@@ -27,7 +27,8 @@ def axes(ax: "Axes | None") -> "Axes":
     return new
 
 
-def expect(value: object, kind: type[_Result], source: str) -> _Result:
+def expect(value: _Result, kind: type, source: str) -> _Result:
+    """`value`, if it is of the `kind` that the function called `source` returns."""
     if not isinstance(value, kind):
         raise InputError(f"This picture needs the result of {source}, not {type(value).__name__}.")
     return value

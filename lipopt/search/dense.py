@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from lipopt.arrays import Floats
-from lipopt.costs import Cost, MetricCost
+from lipopt.conditions import Cost
 from lipopt.metrics import Lengths
 from lipopt.points import Points
 from lipopt.search.shortlist import Shortlist
@@ -34,12 +34,8 @@ class DenseSearch:
 
         def compute() -> Floats:
             z = queries[part]
-            if not isinstance(cost, MetricCost):
-                return cost.matrix(z, self._anchors)
-            measure = partial(cost.metric.lengths, z, self._anchors, cost.directions)
-            return cost.of_lengths(
-                _latest(self._lengths, part.start, (cost.metric, cost.directions, queries), measure), z
-            )
+            measure = partial(cost.lengths, z, self._anchors)
+            return cost.of_lengths(_latest(self._lengths, part.start, (cost.geometry, queries), measure), z)
 
         return _latest(self._costs, part.start, (cost, queries), compute)
 

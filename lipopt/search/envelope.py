@@ -7,8 +7,8 @@ import numpy as np
 from lipopt.arrays import Floats, Indices
 from lipopt.bellman import BellmanSystem, Layer
 from lipopt.choices import CAP, Blend, Choice
-from lipopt.costs import Cost
-from lipopt.curvature import Curvature, gradient_limit
+from lipopt.conditions import Cost
+from lipopt.curvature import smooth_conditions
 from lipopt.points import Points
 from lipopt.search.local import local_search
 from lipopt.search.remote import RemoteSearch
@@ -74,7 +74,7 @@ class Envelope:
         values = np.full(len(queries), layer.high) if ceiling is None else ceiling.copy()
         chosen = np.full(len(queries), CAP)
         for index, condition in enumerate(layer.conditions if len(queries) else ()):
-            if not isinstance(cost := condition.rule, Cost):
+            if (cost := condition.rule.cost) is None:
                 continue
             if condition.baselines:
                 here = condition.offset(queries)
@@ -108,21 +108,20 @@ class Envelope:
         self, layer: Layer, queries: Points, q: Floats, opposite: Floats | None, values: Floats, chosen: Indices
     ) -> Choice:
         """The choice `chosen`, with blends in its place wherever they lower `values`."""
-        smooth = [(each, each.rule) for each in layer.conditions if isinstance(each.rule, Curvature)]
+        smooth = smooth_conditions(layer.conditions)
         if not smooth or not len(queries):
             return Choice(chosen)
         from lipopt.search.blends import BlendSearch
 
         if not self._blend_searches or self._blend_searches[0].queries is not queries:
             self._blend_searches = [
-                BlendSearch(rule, self._anchors, queries, self._runtime, self._repeated) for _, rule in smooth
+                BlendSearch(each.rule, self._anchors, queries, self._runtime, self._repeated) for each in smooth
             ]
         width = max(search.width for search in self._blend_searches)
         blend = Blend.of_single(chosen, width)
-        for (condition, rule), search in zip(smooth, self._blend_searches, strict=True):
+        for (condition, rule, limit), search in zip(smooth, self._blend_searches, strict=True):
             here = condition.offset(queries)
             there = condition.offset(self._anchors)
-            limit = gradient_limit(condition, layer.conditions)
             shifted = values - here
             search.lower(rule, limit, q - there, None if opposite is None else opposite + there, shifted, blend)
             np.copyto(values, shifted + here, where=shifted < values - here)

@@ -1,6 +1,6 @@
 """The choice of a search. Each breaks ties in its own way, so the choice rests on the problem and the options alone."""
 
-from lipopt.costs import Cost, MetricCost
+from lipopt.conditions import Cost
 from lipopt.metrics import Norm
 from lipopt.points import Points
 from lipopt.search.dense import MOST_PAIRS, DenseSearch
@@ -13,9 +13,9 @@ SEARCHES = ("auto", "numpy", "kdtree")
 WORTH_LOADING = 100_000_000
 
 
-def compiled_metric(cost: object) -> Norm | None:
+def compiled_metric(cost: Cost | None) -> Norm | None:
     """The metric of a cost that the k-d tree can take, and otherwise None."""
-    return cost.metric if isinstance(cost, MetricCost) and isinstance(cost.metric, Norm) else None
+    return metric if isinstance(metric := cost and cost.measured_in, Norm) else None
 
 
 def local_search(cost: Cost, anchors: Points, queries: Points, runtime: Runtime, pairs: float) -> Search:

@@ -14,7 +14,7 @@ import numpy as np
 
 from lipopt.arrays import Floats, Indices
 from lipopt.cluster import Sent, await_workers, surviving, wait_briefly, workers_with_status
-from lipopt.costs import Cost
+from lipopt.conditions import Cost
 from lipopt.points import Points
 from lipopt.search.local import compiled_metric, local_search
 from lipopt.search.shortlist import Listed, Shortlist

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lipopt.arrays import Floats, Indices
-from lipopt.costs import Cost
+from lipopt.conditions import Cost
 from lipopt.points import Points
 from lipopt.work import Runtime
 

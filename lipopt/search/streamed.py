@@ -3,7 +3,7 @@
 import numpy as np
 
 from lipopt.arrays import Floats, Indices
-from lipopt.costs import Cost, MetricCost
+from lipopt.conditions import Cost
 from lipopt.points import Points
 from lipopt.search.listed import rank_tile
 from lipopt.search.shortlist import Shortlist
@@ -29,8 +29,7 @@ class StreamedSearch:
         return _LIST_LENGTH
 
     def find(self, cost: Cost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
-        # A metric's costs are never negative.
-        usable = np.flatnonzero(q < (ceiling.max() if isinstance(cost, MetricCost) else np.inf))
+        usable = np.flatnonzero(q < (ceiling.max() if cost.nonnegative else np.inf))
 
         def tile(rows: Indices) -> tuple[Indices, Points, Floats]:
             return rows, self._anchors[rows], q[rows]

@@ -10,6 +10,7 @@ from lipopt.arrays import Floats, as_constant, as_count, assign
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate
 from lipopt.duality.certificate import DualCertificate
+from lipopt.work import Runtime
 
 ENVELOPE = "envelope"
 """The relaxation with one anchor for each query and the Bellman rows held from one side."""
@@ -57,13 +58,26 @@ Sides = tuple[SideResult, SideResult]
 """The results of the mirrored system and of the system itself: the lower side and the upper."""
 
 
-class Solver(ABC):
-    """A way to bound a Bellman system from above. A subclass writes `solve`."""
+class SolverOptions:
+    """What every solver can be told, whichever kind of proof it seeks."""
 
     time_limit: float | None = None
     workers: int | None = None
+    progress: bool = True
     client: Any = None
     search: str = "auto"
+
+    def runtime(self) -> Runtime:
+        """The threads, deadline and progress bar that these options ask for. The time counts from now."""
+        return Runtime(self.workers, self.time_limit, self.progress, self.client, self.search)
+
+
+SolverLike = str | SolverOptions
+"""A solver's name, "auto", or a solver object."""
+
+
+class Solver(SolverOptions, ABC):
+    """A way to bound a Bellman system from above. A subclass writes `solve`."""
 
     @abstractmethod
     def solve(self, system: BellmanSystem) -> SideResult:
@@ -78,7 +92,7 @@ class Solver(ABC):
         return self.solve(system.mirrored()), self.solve(system)
 
 
-def check_limits(solver: Solver) -> None:
+def check_limits(solver: SolverOptions) -> None:
     """Check and store the `time_limit` and `workers` of a frozen solver while it is being built."""
     if solver.time_limit == math.inf:
         assign(solver, time_limit=None)

@@ -9,8 +9,7 @@ from lipopt.arrays import as_constant, assign
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate, opposite_values, start_bound
 from lipopt.cluster import require_client
-from lipopt.costs import Cost
-from lipopt.curvature import SECOND_ORDER, Curvature
+from lipopt.curvature import SECOND_ORDER, smooth_conditions
 from lipopt.errors import InputError, SolverError
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.search.local import SEARCHES, WORTH_LOADING, compiled_metric
@@ -47,7 +46,7 @@ class EnvelopeSolver(Solver):
 
     def accepts(self, system: BellmanSystem) -> bool:
         """Whether this solver can use every condition of `system`."""
-        return all(isinstance(condition.rule, Cost) for condition in system.layers[0].conditions)
+        return all(condition.rule.cost for condition in system.layers[0].conditions)
 
     def for_many_solves(self, system: BellmanSystem, count: int) -> Self:
         """This solver, with the search that suits `count` systems like `system`, and not just the one."""
@@ -69,14 +68,14 @@ class EnvelopeSolver(Solver):
             raise SolverError(
                 f'{type(self).__name__} has no envelope for this function class. Use solver="auto" or solver="lp".'
             )
-        with Runtime(self.workers, self.time_limit, self.progress, self.client, self.search) as runtime:
+        with self.runtime() as runtime:
             runtime.total = None if system.discounted else len(jobs) * len(system.layers)
 
             def run(job: tuple[BellmanSystem, Certificate | None]) -> SideResult:
                 return self._iterate(*job, runtime) if system.discounted else viterbi(job[0], runtime)
 
             results = runtime.map(run, jobs) if _worth_threads(system) else [run(job) for job in jobs]
-            if not any(isinstance(condition.rule, Curvature) for condition in system.layers[0].conditions):
+            if not smooth_conditions(system.layers[0].conditions):
                 return results
             pairs = zip(jobs, results, reversed(results), strict=True)
             return [_extrapolated(job[0], own, other, runtime) for job, own, other in pairs]
@@ -113,5 +112,5 @@ def _extrapolated(system: BellmanSystem, own: SideResult, other: SideResult, run
 
 def _worth_threads(system: BellmanSystem) -> bool:
     """Whether to solve both sides at once. A user's pairwise function may not be safe to call that way."""
-    compiled = all(compiled_metric(condition.rule) for condition in system.layers[0].envelopes)
+    compiled = all(compiled_metric(condition.rule.cost) for condition in system.layers[0].envelopes)
     return compiled and len(system.anchors) + len(system.layers[0].successors) >= _THREADED_POINTS

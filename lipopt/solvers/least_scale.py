@@ -11,7 +11,6 @@ from lipopt.formulations.families import Listed, TangentRows
 from lipopt.formulations.formulation import Formulation
 from lipopt.formulations.points import point_values
 from lipopt.formulations.rows import Batch, single_columns
-from lipopt.rules import Constrained, Spanned
 from lipopt.solvers.conflicts import listing, ranked_rows
 from lipopt.solvers.generation import Generation
 from lipopt.solvers.models import Status
@@ -51,7 +50,7 @@ def no_constant_fits(rows: Indices) -> AssumptionError:
 def _reach(formulation: Formulation, seed: Batch) -> float:
     """About how far a scale of 1 lets Q move."""
     rules = (each.rule for each in formulation.system.layers[0].conditions if formulation.nonlinear)
-    radii = [rule.factor for rule in rules if isinstance(rule, Constrained | Spanned)]
+    radii = [rule.extent for rule in rules]
     limits = np.abs(np.concatenate([seed.lower, seed.upper, radii]))
     return float(limits[limits < np.inf].max(initial=0.0)) or 1.0
 

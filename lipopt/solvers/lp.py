@@ -5,12 +5,9 @@ from typing import Literal, get_args
 
 from lipopt.arrays import as_constant, assign
 from lipopt.bellman import BellmanSystem
-from lipopt.costs import Cost, MetricCost
-from lipopt.curvature import SECOND_ORDER, Curvature
+from lipopt.curvature import SECOND_ORDER
 from lipopt.errors import AssumptionError, InputError
 from lipopt.limits import require_memory
-from lipopt.metrics import Euclidean, PerAction, SumOfNorms
-from lipopt.rules import Convexity, Spanned
 from lipopt.solvers.base import SideResult, Sides, Solver, check_limits
 from lipopt.work import Runtime
 
@@ -125,15 +122,9 @@ def envelope_part(system: BellmanSystem) -> BellmanSystem:
 
 
 def _worth_threads(system: BellmanSystem) -> bool:
-    """Whether to solve both sides at once. A user's function, or cvxpy, may not be safe to call that way."""
-    built_in = all(
-        not each.baselines
-        and isinstance(each.rule, Curvature | Convexity | MetricCost)
-        and isinstance(each.rule.metric, Euclidean | SumOfNorms | PerAction)
-        and getattr(each.rule, "locality", None) is None
-        for each in system.layers[0].conditions
-    )
-    return built_in and program_size(system) >= _THREADED_VARIABLES
+    """Whether to solve both sides at once."""
+    safe = all(each.rule.thread_safe and not each.baselines for each in system.layers[0].conditions)
+    return safe and program_size(system) >= _THREADED_VARIABLES
 
 
 def _relaxation_beyond_envelope(system: BellmanSystem, form: Form) -> str | None:
@@ -142,9 +133,9 @@ def _relaxation_beyond_envelope(system: BellmanSystem, form: Form) -> str | None
         return EQUALITY
     rules = [condition.rule for condition in system.layers[0].conditions]
     if form != "points":
-        return None if all(isinstance(rule, Cost) for rule in rules) else SECOND_ORDER
+        return None if all(rule.cost for rule in rules) else SECOND_ORDER
     # Without the triangle inequality, a chain of pairs can beat every single one.
-    return None if len(rules) == 1 and isinstance(rules[0], Cost) and rules[0].obeys_triangle else POINT_VALUES
+    return None if len(rules) == 1 and rules[0].obeys_triangle else POINT_VALUES
 
 
 def require_room(system: BellmanSystem) -> None:
@@ -163,5 +154,5 @@ def program_size(system: BellmanSystem) -> int:
     points = len(system.starts) + sum(
         len(each.successors) + len(system.anchors) * system.equality for each in system.layers
     )
-    gradients = sum(not isinstance(each.rule, Cost | Spanned) for each in layer.conditions)
+    gradients = sum(each.rule.needs_gradients for each in layer.conditions)
     return points * (1 + system.anchors.dims * gradients)

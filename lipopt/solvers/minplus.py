@@ -4,8 +4,6 @@ from dataclasses import dataclass
 
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate, start_bound
-from lipopt.costs import Cost
-from lipopt.curvature import Curvature
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.evaluation import proven_values
 from lipopt.solvers.iterative import EnvelopeSolver, falling_to
@@ -35,7 +33,7 @@ class MinPlus(EnvelopeSolver):
     """
 
     def accepts(self, system: BellmanSystem) -> bool:
-        return all(isinstance(condition.rule, Cost | Curvature) for condition in system.layers[0].conditions)
+        return all(condition.rule.has_envelope for condition in system.layers[0].conditions)
 
     def _iterate(self, system: BellmanSystem, earlier: Certificate | None, runtime: Runtime) -> SideResult:
         iteration = PolicyIteration(system, self.tol, runtime)

@@ -11,7 +11,7 @@ from lipopt.arrays import EPSILON, Floats
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import link_successors
 from lipopt.choices import Choice
-from lipopt.curvature import Curvature
+from lipopt.curvature import smooth_conditions
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers.evaluation import Backup, choice_values
 from lipopt.solvers.settling import settle
@@ -128,7 +128,7 @@ class PolicyIteration:
     @property
     def _quick_search_pays(self) -> bool:
         """It finds nothing once q has settled on the shortlists, and no search for blends is quick."""
-        blends = any(isinstance(condition.rule, Curvature) for condition in self.layer.conditions)
+        blends = bool(smooth_conditions(self.layer.conditions))
         return not blends and not self._settles_on_shortlists
 
 

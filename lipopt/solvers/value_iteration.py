@@ -9,7 +9,6 @@ from lipopt.arrays import EPSILON, Floats, Indices, as_count, assign
 from lipopt.bellman import BellmanSystem
 from lipopt.certificates import Certificate, certify, link_successors
 from lipopt.choices import CAP, Choice
-from lipopt.costs import MetricCost
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.evaluation import proven_values
@@ -84,7 +83,7 @@ class ValueIteration(EnvelopeSolver):
                 np.copyto(chosen, choice.anchors, where=falls[layer.successors.owners])
                 np.minimum(q, update, out=q)
             runtime.advance()
-        if converged and any(isinstance(each.rule, MetricCost) and each.rule.curve for each in layer.conditions):
+        if converged and any(cost.is_curved for _, cost in layer.costs):
             # Sweeps may have read a curve from a table, and widening for that error would cost the tolerance.
             q = proven_values(system, Choice(chosen))
         bound, certificate = certify(system, Certificate((q,), (Choice(chosen),), starts))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.analysis.verify import verify
-from lipopt.api import solve
+from lipopt.api import solve, verify
 from lipopt.arrays import Floats, Indices, as_count, per_coordinate
 from lipopt.classes import FunctionClass
 from lipopt.data import Transitions
 from lipopt.errors import AssumptionError, InputError, VerificationError
+from lipopt.methods.bellman.bounds import require_bellman
 from lipopt.points import PointFunction, Points
 from lipopt.policies.base import as_box
 from lipopt.problems import Discounted
@@ -108,7 +108,8 @@ def _problem_with(
 
 def _check_member(problem: Discounted, truth: float) -> None:
     # The equality program is the sharper test, and the default solver is the one that users get.
-    for bounds in (solve(problem.replace(bellman="equality")), solve(problem)):
+    for each in (problem.replace(bellman="equality"), problem):
+        bounds = require_bellman("The check", solve(each))
         rounding = 1e-9 * bounds.system.tolerance_scale(truth)
         if not bounds.lower - rounding <= truth <= bounds.upper + rounding:
             raise VerificationError(f"The true return, {truth:.8g}, is outside {bounds!r}.")

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from lipopt.analysis.verify import verify
-from lipopt.api import solve
+from lipopt.api import solve, verify
 from lipopt.arrays import as_count
-from lipopt.bounds import Bounds
 from lipopt.classes import Lipschitz, LipschitzSystem
 from lipopt.errors import AssumptionError, SolverError, VerificationError
+from lipopt.methods.bellman.bounds import require_bellman
 from lipopt.policies import Deterministic
 from lipopt.problems import Discounted, FiniteHorizon, Problem
+from lipopt.results.bounds import Bounds
 from lipopt.solvers import Solver
 from lipopt.testing.random_problems import random_problem
 from lipopt.testing.systems import Regulator, Synthetic
@@ -82,7 +82,7 @@ def _known_cases(seed: int) -> list[tuple[str, Problem, float | None]]:
 def _consistent(problem: Problem) -> bool:
     """Whether some function of the class fits, so that no solver has a reason to refute it."""
     try:
-        return not solve(problem.replace(bellman="equality"), "lp").rounding
+        return not require_bellman("The check", solve(problem.replace(bellman="equality"), "lp")).rounding
     except AssumptionError:
         return False
 

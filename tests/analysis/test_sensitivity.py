@@ -158,7 +158,7 @@ def test_sampled_curve_states_its_confidence():
         (lambda: lipopt.sensitivity(synthetic(), [1, -1]), "none negative"),
         (lambda: lipopt.sensitivity(synthetic(), []), "one or more"),
         (lambda: lipopt.sensitivity(synthetic(), [math.nan]), "NaN"),
-        (lambda: lipopt.sensitivity(synthetic().data), "problem must be"),
+        (lambda: lipopt.sensitivity(synthetic().data), "problem needs a"),
         (lambda: lipopt.sensitivity(synthetic(), client=4), "client must be"),
         (lambda: lipopt.sensitivity(synthetic(function_class=lipopt.Monotone([0]))), "no constant to scale"),
         (lambda: lipopt.raise_until_uncrossed(synthetic(), 1.0), "above 1"),

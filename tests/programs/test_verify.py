@@ -1,4 +1,3 @@
-import importlib
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,9 +32,8 @@ def test_the_report_says_which_checks_ran(problem, monkeypatch):
     assert "LP check: not run" in str(reports["certificate"])
 
 
-def test_auto_leaves_out_a_large_program(monkeypatch):
-    monkeypatch.setattr(importlib.import_module("lipopt.analysis.verify"), "_AFFORDABLE_VARIABLES", 10)
-    assert verify(lipopt.solve(synthetic())).methods == ("certificate",)
+def test_auto_leaves_out_a_large_program():
+    assert verify(lipopt.solve(synthetic(15_000))).methods == ("certificate",)
 
 
 @pytest.mark.parametrize("problem", PROBLEMS)

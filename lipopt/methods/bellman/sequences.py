@@ -1,7 +1,5 @@
 """Fonteneau's sequences of rows: broken trajectories that bound a finite-horizon return."""
 
-from typing import Literal
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,16 +10,8 @@ from lipopt.certificates import Certificate
 from lipopt.choices import CAP, Choice, link
 from lipopt.errors import InputError
 from lipopt.policies.base import Queries
-from lipopt.problems import Problem
-
-Side = Literal["lower", "upper"]
-
-
-def side_index(side: str) -> int:
-    """0 for the lower side and 1 for the upper."""
-    if side not in ("lower", "upper"):
-        raise InputError(f'side must be "lower" or "upper", not {side!r}.')
-    return int(side == "upper")
+from lipopt.problems import Problem, require_problem
+from lipopt.results.bounds import Side, side_index
 
 
 def _first_query(system: BellmanSystem, start: int) -> int:
@@ -59,8 +49,7 @@ def score_sequence(problem: Problem, rows: ArrayLike, side: Side = "lower", star
     This is Table I of Fonteneau, Murphy, Wehenkel and Ernst (2009): the rows' rewards, less (or plus) the
     cost of each jump between them. Steps that the sequence does not reach count at the reward range's end.
     """
-    if not isinstance(problem, Problem):
-        raise InputError(f"score_sequence needs a FiniteHorizon problem, not {type(problem).__name__}.")
+    require_problem("score_sequence", problem)
     system = build_system(problem)
     sign = 2 * side_index(side) - 1
     system = system if sign > 0 else system.mirrored()

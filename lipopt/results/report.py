@@ -1,6 +1,5 @@
 """Results as text, HTML and DataFrames."""
 
-import decimal
 import html
 import textwrap
 from abc import ABC, abstractmethod
@@ -11,34 +10,12 @@ import numpy as np
 
 from lipopt.arrays import Floats
 from lipopt.extras import require
-from lipopt.summary import outward
+from lipopt.results.summary import outward, paragraph
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Columns = dict[str, Any]
-
-_LINE = 110
-
-
-def at_least(value: float, digits: int = 6) -> str:
-    """A lower bound as text, rounded down."""
-    return f"{float(decimal.Context(digits, decimal.ROUND_FLOOR).create_decimal(repr(float(value)))):.{digits}g}"
-
-
-def at_most(value: float, digits: int = 6) -> str:
-    """An upper bound as text, rounded up."""
-    return f"{float(decimal.Context(digits, decimal.ROUND_CEILING).create_decimal(repr(float(value)))):.{digits}g}"
-
-
-def guarantee(confidence: float | None) -> str:
-    return "guaranteed" if confidence is None else f"with confidence {confidence:.6g}"
-
-
-def paragraph(headline: str, notes: Iterable[str]) -> str:
-    """A headline with indented notes."""
-    wrap = textwrap.TextWrapper(_LINE, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
-    return "\n".join([textwrap.fill(headline, _LINE), *map(wrap.fill, notes)])
 
 
 def coordinate_columns(name: str, values: Floats) -> Columns:

@@ -1,0 +1,179 @@
+"""The result of solving a Bellman system from both sides."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from lipopt.arrays import Floats, Indices
+from lipopt.assembly import require_room_for_queries, sparing_last_places, variation
+from lipopt.bellman import BellmanSystem
+from lipopt.certificates import average_rounding, opposite_values
+from lipopt.choices import link
+from lipopt.errors import AssumptionError, InputError, SolverError
+from lipopt.methods.bellman.sequences import follow_certificate
+from lipopt.metrics import PerAction
+from lipopt.points import Points
+from lipopt.policies.base import Queries
+from lipopt.problems import Problem
+from lipopt.results.bounds import Bounds, Certificates, Interval, Side, side_index
+from lipopt.search.envelope import Envelope
+from lipopt.solvers.base import SideResult, Sides, Solver
+from lipopt.work import Work
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class BellmanBounds(Bounds):
+    """Bounds from a class for Q, on a log that is exact or has errors of known size.
+
+    Attributes
+    ----------
+    system
+        The upper side's Bellman system, as it was solved.
+    sides
+        The solver's results. The first is for the mirrored system, so its bound is minus `lower`.
+    """
+
+    solver: Solver
+    system: BellmanSystem
+    sides: Sides
+
+    @classmethod
+    def of(cls, problem: Problem, system: BellmanSystem, sides: Sides, **fields: Any) -> Self:
+        """The result that a solver's two `sides` give."""
+        for side in sides:
+            if side.certificate is not None:
+                side.certificate.freeze()
+        converged = all(side.converged for side in sides)
+        mirrored, upper = (side.bound for side in sides)
+        return cls.from_sides(problem, mirrored, upper, system=system, sides=sides, converged=converged, **fields)
+
+    @property
+    def rounding(self) -> tuple[float, ...]:
+        """The slack that each layer's rows have for the log's rounding. It is empty if the log counts as exact."""
+        return self.system.rounding
+
+    @property
+    def certificate(self) -> Certificates:
+        return Certificates(*(side.certificate or side.dual_certificate for side in self.sides))
+
+    @property
+    def relaxation(self) -> str:
+        return self.sides[1].relaxation
+
+    @property
+    def statistics(self) -> Mapping[str, float]:
+        names = dict.fromkeys(name for side in self.sides for name in side.statistics)
+        counts = {name: sum(side.statistics.get(name, 0) for side in self.sides) for name in names}
+        return {**counts, **super().statistics}
+
+    @property
+    def history(self) -> Interval:
+        """The bounds after each iteration. A side that finished first repeats its last."""
+        runs = [np.array(side.history or (side.bound,)) for side in self.sides]
+        lower, upper = (np.pad(run, (0, max(map(len, runs)) - len(run)), mode="edge") for run in runs)
+        return Interval(-lower, upper)
+
+    @property
+    def duals(self) -> Interval:
+        """The derivative of each bound by each row's reward, (n,) each, from a solver that has them."""
+        lower, upper = (side.duals for side in self.sides)
+        if lower is None or upper is None:
+            raise InputError('This solver gave no duals. Use solver="lp", or influence(bounds).')
+        return Interval(lower.sum(axis=0), upper.sum(axis=0))
+
+    def best_sequence(self, side: Side = "lower", start: int = 0) -> Indices:
+        return follow_certificate(self.system, self.sides[side_index(side)].certificate, start)
+
+    def _q_bounds(self, states: Floats, actions: Floats, time: int) -> Interval:
+        return self._bounds_at(Queries.evenly(states, actions[:, None], np.ones(1)), time)
+
+    def _value_bounds(self, states: Floats, time: int) -> Interval:
+        policy = self.system.policy.at(time)
+        require_room_for_queries(len(states) * policy.atoms_per_state, self.system.anchors.dims)
+        return self._bounds_at(policy.queries(states, self.problem.data.actions.shape[1]), time)
+
+    def _bounds_at(self, queries: Queries, time: int) -> Interval:
+        def attempt(system: BellmanSystem) -> Interval:
+            sides = self.sides if system is self.system else self.solver.solve_sides(system, self.sides)
+            slack = variation(system.layers[time]).of_policy(queries)
+            mirrored, upper = (
+                np.minimum(self._upper_bounds(each, side, queries, time) + slack, each.layers[time].high)
+                for each, side in zip((system.mirrored(), system), sides, strict=True)
+            )
+            if (crossed := np.flatnonzero(-mirrored > upper)).size:
+                raise AssumptionError.with_causes(
+                    f"The data refute the function class: at point {crossed[0]} the lower bound, "
+                    f"{-mirrored[crossed[0]]:.6g}, is above the upper, {upper[crossed[0]]:.6g}."
+                )
+            return Interval(-mirrored, upper)
+
+        # Extrapolation can magnify the last places of a log into a conflict that the solve did not meet.
+        return sparing_last_places(attempt, self.problem, self.system)
+
+    def _upper_bounds(self, system: BellmanSystem, side: SideResult, queries: Queries, time: int) -> Floats:
+        """An upper bound on the mean of Q over each owner's queries."""
+        if side.certificate is None:
+            return np.array([self._solve_from(system, queries, owner, time) for owner in range(queries.count)])
+        layer = system.layers[time]
+        points = queries.points
+        q = side.certificate.q[time]
+        opposite = opposite_values(system, side.certificate.opposite, time)
+        with Work(self.solver.workers, search=self.solver.search) as work:
+            choice = Envelope(system.anchors, work, 5 * len(q) * len(points))(layer, points, q, opposite=opposite)[1]
+        values = link(layer, system.anchors, points, choice).values(q, opposite)
+        return queries.average(values) + average_rounding(queries) * queries.average(np.abs(values))
+
+    def _solve_from(self, system: BellmanSystem, queries: Queries, owner: int, time: int) -> float:
+        """Without a certificate there is no envelope, and each point takes a program of its own."""
+        own = np.flatnonzero(queries.owners == owner)
+        points = Points(queries.points.joined[own], queries.points.state_dims)
+        starts = Queries(points, np.zeros(len(own), np.intp), queries.weights[own], 1)
+        alone = replace(system, layers=system.layers[time:], starts=starts, start_weights=np.ones(1), start_slack=0.0)
+        return self.solver.solve(alone).bound
+
+    def _details(self) -> list[str]:
+        notes = list(dict.fromkeys(note for side in self.sides for note in side.notes))
+        if self.width == math.inf:
+            reasons = (side.reason for side in self.sides if side.reason)
+            notes.insert(0, next(reasons, None) or _why_infinite(self.problem, self.system))
+        if self.rounding:
+            columns = f", by up to {rounding!r}" if (rounding := self.problem.data.rounding) else " in its last places"
+            notes.append(f"the log is rounded{columns}; for that rounding, each row has slack {max(self.rounding):.2g}")
+        return [f"note: {note}" for note in notes]
+
+
+def require_well_formed(sides: Sides) -> None:
+    """Refuse what a user's own solver must not return."""
+    for side in sides:
+        if not isinstance(side, SideResult) or not side.bound > -math.inf:
+            raise SolverError(f"A solver must return a SideResult whose bound is a number or +inf, not {side!r}.")
+
+
+def require_bellman(name: str, bounds: Bounds) -> BellmanBounds:
+    """`bounds`, for a question called `name` that only a Bellman system can answer."""
+    if not isinstance(bounds, BellmanBounds):
+        raise InputError(
+            f"{name} needs a class for Q and a log that is exact or has bounded Noise. "
+            f"It does not apply to bounds by the {bounds.relaxation} relaxation."
+        )
+    return bounds
+
+
+def _why_infinite(problem: Problem, system: BellmanSystem) -> str:
+    remedy = "A finite reward_range would make it finite"
+    if isinstance(problem.metric, PerAction):
+        taken = np.concatenate([system.starts.points.actions, system.layers[0].successors.points.actions])
+        logged = set(map(tuple, np.unique(problem.data.actions, axis=0)))
+        if unseen := [action for action in np.unique(taken, axis=0) if tuple(action) not in logged]:
+            return (
+                f"the bound is infinite because the policy takes the action {unseen[0]}, which was never logged, and "
+                f"PerAction never compares two labels. {remedy}; if actions are numbers, give the data "
+                "discrete_actions=False"
+            )
+    return (
+        "the bound is infinite because the policy reaches a point at no finite cost from any usable row: another "
+        f"action label, beyond a radius, out of monotone order, or under constants that overflow. {remedy}"
+    )
