@@ -1,5 +1,9 @@
 """Logs large enough for shortlists and rebuilt trees, checked by one dense Bellman backup."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -36,3 +40,19 @@ def test_a_usable_row_is_found_behind_many_stranded_ones():
     local = lipopt.LocalLipschitz(1.0, radius=1.0)
     bounds = lipopt.solve(lipopt.Discounted(log, np.zeros_like, [0.0], gamma=0.5, function_class=local))
     assert (bounds.lower, bounds.upper) == pytest.approx((0.2, 3.8))
+
+
+def test_the_threads_of_blas_change_no_digit():
+    code = """
+import lipopt
+from lipopt.testing import Synthetic
+system = Synthetic()
+for rows in (118, 12_000):
+    given = system.log(rows), lipopt.Gaussian(system.policy, 0.1, atoms=4), [0.3]
+    bounds = lipopt.solve(lipopt.Discounted(*given, gamma=0.95, function_class=lipopt.Lipschitz(2.2)))
+    print(bounds.lower, bounds.upper, bounds.certificate[1].q[0].tolist())
+"""
+    environments = (os.environ | {"OPENBLAS_NUM_THREADS": threads} for threads in "12")
+    one, two = (subprocess.check_output([sys.executable, "-c", code], env=each) for each in environments)
+    assert len(one.splitlines()) == 2
+    assert one == two
