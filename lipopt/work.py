@@ -51,6 +51,7 @@ class Runtime:
         search: str = "auto",
     ) -> None:
         self.workers = workers or available_cores()
+        self.progress = progress
         self.client = client
         self.search = search
         self.shared = Memo()
@@ -115,9 +116,6 @@ class Runtime:
     def advance(self, steps: int = 1, note: str = "") -> None:
         """Count finished steps."""
         self._bar.advance(steps, self.total, note)
-
-
-Work = Runtime
 
 
 class _ProgressBar:

@@ -225,7 +225,7 @@ def _exact_floor(ends: Scaling) -> float | None:
     if sum(len(layer.successors) for layer in system.layers) + len(system.starts) > 2 * _EXACT_FLOOR_QUERIES:
         return None
     try:
-        floor = smallest_consistent_scale(problem, time_limit=_EXACT_FLOOR_SECONDS, like=system)
+        floor = smallest_consistent_scale(problem, time_limit=_EXACT_FLOOR_SECONDS, like=system, progress=False)
     except AssumptionError:
         return math.inf
     except (InputError, SolverError):

@@ -120,13 +120,14 @@ def _with_unit_constants(function_class: Any) -> tuple[FunctionClass, list[str]]
 
 
 def smallest_consistent_scale(
-    problem: Problem, *, time_limit: float | None = None, like: BellmanSystem | None = None
+    problem: Problem, *, time_limit: float | None = None, like: BellmanSystem | None = None, progress: bool = True
 ) -> Floor:
     """The least k for which some function of `problem.function_class.scaled(k)` fits the log.
 
     `like` is as for `build_system`.
     """
-    with Runtime(time_limit=None if time_limit is None else as_constant("time_limit", time_limit)) as runtime:
+    limit = None if time_limit is None else as_constant("time_limit", time_limit)
+    with Runtime(time_limit=limit, progress=progress) as runtime:
         system = replace(build_system(problem, like), equality=True)
         refute_determinism(problem, system)
         floor = _search(_Scales(problem, system), runtime)

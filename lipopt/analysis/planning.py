@@ -26,7 +26,7 @@ from lipopt.results.report import Columns, Report, coordinate_columns
 from lipopt.results.summary import at_least
 from lipopt.search.envelope import Envelope
 from lipopt.solvers import MinPlus
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -127,11 +127,11 @@ def _sequences(system: BellmanSystem, certificate: Certificate) -> Indices:
     """
     rows = np.zeros((system.starts.count, len(system.layers)), np.intp)
     queries, choice, at = system.starts, certificate.starts, np.arange(system.starts.count)
-    with Work(progress=False) as work:
+    with Runtime(progress=False) as runtime:
         for time, layer in enumerate(system.layers):
             rows[:, time] = choice.anchors[at]
             if (capped := np.flatnonzero(rows[:, time] == CAP)).size:
-                envelope = Envelope(system.anchors, work, len(capped) * len(system.anchors))
+                envelope = Envelope(system.anchors, runtime, len(capped) * len(system.anchors))
                 best = envelope(replace(layer, high=math.inf), queries.points[at[capped]], certificate.q[time])[1]
                 rows[capped, time] = np.where(best.anchors == CAP, system.rewards.argmin(), best.anchors)
             queries, choice, at = layer.successors, certificate.successors[time], rows[:, time]

@@ -10,7 +10,7 @@ from lipopt.certificates import Certificate
 from lipopt.choices import CAP, link
 from lipopt.errors import AssumptionError
 from lipopt.search.envelope import Envelope, expected_pairs
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 _NAMED_CONFLICTS = 4
 
@@ -26,12 +26,12 @@ class _Conflicts(NamedTuple):
     excess: float
 
 
-def refute_crossing(system: BellmanSystem, lower: Certificate, upper: Certificate, work: Work) -> None:
+def refute_crossing(system: BellmanSystem, lower: Certificate, upper: Certificate, runtime: Runtime) -> None:
     """Raise if the lower bound at some anchor is above the upper envelope there, or outside Q's range."""
-    envelope = Envelope(system.anchors, work, expected_pairs(system))
+    envelope = Envelope(system.anchors, runtime, expected_pairs(system))
     worst: _Conflicts | None = None
     for time, layer in enumerate(system.layers):
-        if time and work.expired():
+        if time and runtime.expired():
             break
         least, most = -lower.q[time], upper.q[time]
         if _clearly_apart(layer, least, most):

@@ -31,7 +31,9 @@ class BlendSearch:
     """Searches for one set of queries, each starting from the bases of the one before."""
 
     def __init__(self, rule: Curvature, anchors: Points, queries: Points, runtime: Runtime, repeated: bool) -> None:
-        self.queries, self._anchors, self._runtime = queries, anchors, runtime
+        self.queries = queries
+        self._anchors = anchors
+        self._runtime = runtime
         scales = rule.metric.scales(anchors)
         self.width = int(np.isfinite(scales).sum()) + 1
         if np.isfinite(scales).all():

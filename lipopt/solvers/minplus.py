@@ -37,8 +37,8 @@ class MinPlus(EnvelopeSolver):
 
     def _iterate(self, system: BellmanSystem, earlier: Certificate | None, runtime: Runtime) -> SideResult:
         iteration = PolicyIteration(system, self.tol, runtime)
-        first = iteration.first_backup(earlier.successors[0] if earlier else None)
-        last, converged = iteration.run(first)
+        earlier_choice = earlier.successors[0] if earlier else None
+        last, converged = iteration.run(iteration.first_backup(earlier_choice))
 
         q = proven_values(system, last.choice, last.q)
         _, starts = iteration.search_starts(q)

@@ -52,6 +52,7 @@ class PolicyIteration:
         """The last backup, and whether its choice is optimal."""
         for _ in range(self.most_rounds):
             q = self._evaluate(backup)
+            del backup  # The search is the peak of a solve's memory.
             backup = self._improve(q)
             unchanged = self._is_unchanged(backup)
             if self.runtime.expired():

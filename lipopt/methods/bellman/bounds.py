@@ -21,7 +21,7 @@ from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds, Certificates, Interval, Side, side_index
 from lipopt.search.envelope import Envelope
 from lipopt.solvers.base import SideResult, Sides, Solver
-from lipopt.work import Work
+from lipopt.work import Runtime
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -121,8 +121,8 @@ class BellmanBounds(Bounds):
         points = queries.points
         q = side.certificate.q[time]
         opposite = opposite_values(system, side.certificate.opposite, time)
-        with Work(self.solver.workers, search=self.solver.search) as work:
-            choice = Envelope(system.anchors, work, 5 * len(q) * len(points))(layer, points, q, opposite=opposite)[1]
+        with Runtime(self.solver.workers, search=self.solver.search) as runtime:
+            choice = Envelope(system.anchors, runtime, 5 * len(q) * len(points))(layer, points, q, opposite=opposite)[1]
         values = link(layer, system.anchors, points, choice).values(q, opposite)
         return queries.average(values) + average_rounding(queries) * queries.average(np.abs(values))
 

@@ -107,4 +107,5 @@ def _test_class(system: BellmanSystem, sides: Sides, runtime: Runtime) -> bool:
     if system.equality:
         # That program is infeasible whenever the test would fail.
         return all(side.converged for side in sides)
-    return _test_class(system, MinPlus(time_limit=runtime.remaining).solve_sides(system), runtime)
+    envelopes = MinPlus(time_limit=runtime.remaining, workers=runtime.workers, progress=runtime.progress)
+    return _test_class(system, envelopes.solve_sides(system), runtime)
