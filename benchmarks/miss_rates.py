@@ -16,9 +16,9 @@ import numpy as np
 import lipopt
 from lipopt.testing import Synthetic
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "core"))
-from core_scenarios import NOISES, SCENARIOS, noisy, plain_draws, population, sampled
-from core_worlds import STARTS, World, holds
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.scenarios import NOISES, SCENARIOS, noisy, plain_draws, population, sampled
+from support.systems import STARTS, World, holds
 
 
 def count(name, scenario, seeds, solve=lipopt.solve):

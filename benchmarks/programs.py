@@ -12,7 +12,7 @@ from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
 import lipopt
-from lipopt.assembly import build_system
+from lipopt.system.build import build_system
 from lipopt.testing import Synthetic, random_problem
 
 

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lipopt import Transitions
-from lipopt.arrays import Floats
+from lipopt import Floats, Transitions
 
 # From states (m, ds) and actions (m, da) to rewards (m,) and next states (m, ds).
 Step = Callable[[Floats, Floats], tuple[Floats, Floats]]

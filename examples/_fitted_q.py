@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import lipopt
-from lipopt.arrays import Floats
+from lipopt import Floats
 
 HIDDEN = 100
 _BATCH, _STEPS_PER_ROUND, _LEARNING_RATE = 128, 40, 3e-3

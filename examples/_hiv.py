@@ -11,7 +11,7 @@ import numpy as np
 from _episodes import draw_from, run
 from scipy.spatial import KDTree
 
-from lipopt.arrays import Floats
+from lipopt import Floats
 
 EFFICACIES = np.array([(0.0, 0.0), (0.7, 0.0), (0.0, 0.3), (0.7, 0.3)])
 LABELS = np.arange(len(EFFICACIES), dtype=float)

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from numba.extending import register_jitable
 
-from lipopt.arrays import Floats
+from lipopt import Floats
 
 MAX_SPEED, MAX_TORQUE, TIME_STEP = 8.0, 2.0, 0.05
 REWARD_RANGE = (-16.2737, 0.0)

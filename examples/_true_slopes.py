@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from _pendulum import DampingQ, angle_of
 
-from lipopt import Euclidean
-from lipopt.arrays import Floats
+from lipopt import Euclidean, Floats
 
 # The weights of the angle, the speed and the torque.
 _WEIGHTS = np.array([1, 0.3, 0.04])

@@ -10,8 +10,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import lipopt
-from lipopt.certificates import Certificate, certify
-from lipopt.choices import CAP, Choice
+from lipopt.certificates import CAP, Certificate, Choice, certify
 from lipopt.testing import Synthetic, check_solver
 
 

@@ -1,29 +1,17 @@
 """Guaranteed bounds on a policy's return from logged transitions."""
 
 from lipopt import plot, testing
-from lipopt.analysis import (
-    Comparison,
-    Floor,
-    Influence,
-    OptimalValue,
-    Plan,
-    RaisedBounds,
-    Regret,
-    Sensitivity,
-    Suggestions,
-    cautious_plan,
-    compare,
-    covering_radius,
-    fonteneau_limit,
-    influence,
-    optimal_value_bounds,
-    raise_until_uncrossed,
-    sensitivity,
-    smallest_consistent_constant,
-    width_limit,
-)
+from lipopt._utils.arrays import Floats
+from lipopt.analysis.comparison import Comparison, compare
+from lipopt.analysis.coverage import covering_radius, fonteneau_limit, width_limit
+from lipopt.analysis.heuristic_constant import RaisedBounds, raise_until_uncrossed
+from lipopt.analysis.influence import Influence, influence
+from lipopt.analysis.optimal import OptimalValue, Regret, optimal_value_bounds
+from lipopt.analysis.planning import Plan, cautious_plan
+from lipopt.analysis.sensitivity import Sensitivity, sensitivity
+from lipopt.analysis.smallest_constant import Floor, smallest_consistent_constant
+from lipopt.analysis.suggestions import Suggestions
 from lipopt.api import formulate, solve, verify
-from lipopt.bellman import BellmanSystem
 from lipopt.classes import (
     Concave,
     Convex,
@@ -44,8 +32,8 @@ from lipopt.classes import (
 from lipopt.data import Transitions, collect, load
 from lipopt.data.noise import Noise
 from lipopt.errors import AssumptionError, InputError, LipoptError, SolverError, TooLargeError, VerificationError
+from lipopt.geometry.metrics import Euclidean, FeatureMetric, Pairwise, PerAction, SumOfNorms
 from lipopt.methods.bellman.sequences import score_sequence
-from lipopt.metrics import Euclidean, FeatureMetric, Pairwise, PerAction, SumOfNorms
 from lipopt.policies import (
     Categorical,
     Deterministic,
@@ -57,10 +45,11 @@ from lipopt.policies import (
     from_stable_baselines3,
     from_torch,
 )
-from lipopt.problems import Discounted, FiniteHorizon
-from lipopt.results.bounds import Bounds
+from lipopt.problems import Discounted, FiniteHorizon, Problem
+from lipopt.results.bounds import Bounds, Interval
 from lipopt.results.verification import Verification
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
+from lipopt.system.bellman import BellmanSystem
 
 __version__ = "0.1.0"
 
@@ -79,12 +68,14 @@ __all__ = [
     "Euclidean",
     "FeatureMetric",
     "FiniteHorizon",
+    "Floats",
     "Floor",
     "FunctionClass",
     "Gaussian",
     "Holder",
     "Influence",
     "InputError",
+    "Interval",
     "KernelBall",
     "LinearInFeatures",
     "LipoptError",
@@ -100,6 +91,7 @@ __all__ = [
     "PerAction",
     "Plan",
     "Policy",
+    "Problem",
     "RaisedBounds",
     "Regret",
     "Residual",

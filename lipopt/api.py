@@ -12,7 +12,7 @@ from lipopt.results.verification import Checks, Verification, run_checks
 from lipopt.solvers.base import SolverLike
 
 if TYPE_CHECKING:
-    from lipopt.formulations.program import Program
+    from lipopt.formulations.export.program import Program
 
 # The first that handles a problem takes it, and the last handles every one.
 _METHODS: tuple[Method, ...] = (BellmanMethod(),)

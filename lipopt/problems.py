@@ -8,25 +8,14 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import (
-    EPSILON,
-    Floats,
-    as_count,
-    as_floats,
-    as_matrix,
-    as_number,
-    as_vector,
-    assign,
-    frozen,
-    geometric_sum,
-    times,
-)
+from lipopt._utils.arrays import EPSILON, Floats, frozen, geometric_sum, times
+from lipopt._utils.validation import as_count, as_floats, as_matrix, as_number, as_vector, assign
 from lipopt.classes import FunctionClass, LipschitzSystem
 from lipopt.classes.base import Setting
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
 from lipopt.errors import InputError
-from lipopt.metrics import Metric
+from lipopt.geometry.metrics import Metric
 from lipopt.policies import Policy, TimeVarying
 from lipopt.policies.deterministic import PolicyLike, as_policy
 

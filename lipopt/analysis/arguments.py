@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Floats
+from lipopt._utils.arrays import Floats
 from lipopt.classes import LipschitzSystem
 from lipopt.data import Transitions
 from lipopt.errors import InputError
@@ -17,7 +17,7 @@ from lipopt.problems import Discounted, FiniteHorizon, Problem, require_problem
 from lipopt.results.bounds import Bounds
 from lipopt.results.summary import standing_assumptions
 
-Source = Problem | Bounds | Transitions
+ProblemOrLog = Problem | Bounds | Transitions
 
 
 def as_problem(name: str, value: object) -> Problem:
@@ -46,7 +46,7 @@ class _Constant:
         return np.tile(self._action, (len(states), 1))
 
 
-def without_policy(source: Source, initial_states: ArrayLike | None, changes: dict[str, Any]) -> Problem:
+def without_policy(source: ProblemOrLog, initial_states: ArrayLike | None, changes: dict[str, Any]) -> Problem:
     """A problem for a question about the system alone, from another problem or from a log and its arguments.
 
     Its policy ignores the state, so system constants give the modulus of any fixed sequence of actions.

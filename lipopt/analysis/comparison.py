@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+from lipopt._utils.tasks import Tasks, spread
 from lipopt.analysis.arguments import as_problem, require_comparable
-from lipopt.analysis.scaling import Point, Scaling, has_scale, largest_scale
-from lipopt.analysis.tasks import Tasks, spread
+from lipopt.analysis.scale_search import Ends, Scaling, has_scale, largest_scale
 from lipopt.api import solve
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds
-from lipopt.results.report import Columns, Report
+from lipopt.results.report import Report, Table
 from lipopt.results.summary import at_least, guarantee, standing_assumptions
 from lipopt.solvers.base import SolverLike
 
@@ -92,7 +92,7 @@ class Comparison(Report):
             notes.append(f"note: not converged, so valid but wider than the optimum: {', '.join(slow)}")
         return notes
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> Table:
         names, beats = sorted(self._bounds, key=lambda name: -self[name].lower), self.beats
         ends = {column: [getattr(self[name], column) for name in names] for column in ("lower", "upper", "width")}
         return {"policy": names, **ends, "beats": [", ".join(map(str, beats[name])) for name in names]}
@@ -178,7 +178,7 @@ def _without_problem(bounds: Bounds) -> Bounds:
 
 
 def _lead_scale(better: Bounds, worse: Bounds) -> float | None:
-    def lead(first: Bounds | Point, second: Bounds | Point) -> float:
+    def lead(first: Bounds | Ends, second: Bounds | Ends) -> float:
         # A tie is not a win.
         return math.nextafter(first.lower - second.upper, -math.inf)
 

@@ -6,21 +6,23 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lipopt._utils.arrays import EPSILON, Floats, geometric_sum, times
+from lipopt._utils.runtime import Runtime
+from lipopt._utils.validation import as_constant, as_matrix
 from lipopt.analysis.arguments import as_problem, system_part
-from lipopt.arrays import EPSILON, Floats, as_constant, as_matrix, geometric_sum, times
-from lipopt.assembly import build_system
-from lipopt.bellman import BellmanSystem, Layer
-from lipopt.choices import Choice, link
-from lipopt.conditions import Condition
-from lipopt.costs import MetricCost
+from lipopt.certificates.certificate import Choice
+from lipopt.certificates.pricing import price_choice
 from lipopt.errors import InputError
+from lipopt.geometry.metrics import Metric
+from lipopt.geometry.points import Points
 from lipopt.methods.bellman.bounds import require_bellman
-from lipopt.metrics import Metric
-from lipopt.points import Points
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds
+from lipopt.rules.base import Condition
+from lipopt.rules.pairwise import MetricCost
 from lipopt.search.envelope import Envelope
-from lipopt.work import Runtime
+from lipopt.system.bellman import BellmanSystem, Layer
+from lipopt.system.build import build_system
 
 # Covers the rounding of the few sums and products in a limit.
 _ROUND_UP = 1 + 1024 * EPSILON
@@ -33,7 +35,7 @@ def nearest_anchors(system: BellmanSystem, metric: Metric, points: Points) -> tu
     with Runtime(progress=False) as runtime:
         envelope = Envelope(system.anchors, runtime, count * len(points))
         _, choice = envelope(layer, points, np.zeros(count))
-    return link(layer, system.anchors, points, choice).values(np.zeros(count)), choice
+    return price_choice(layer, system.anchors, points, choice).values(np.zeros(count)), choice
 
 
 def _problem_and_system(source: Problem | Bounds) -> tuple[Problem, BellmanSystem]:
@@ -96,7 +98,7 @@ def _discounts(gamma: float, steps: int) -> Floats:
 def _widest_jump(layer: Layer, anchors: Points, points: Points, choice: Choice) -> float:
     """The most that the interval at a point can be wider than the interval at its chosen anchor."""
     up, down = (
-        link(side, anchors, points, choice).values(np.zeros(len(anchors))) for side in (layer, layer.mirrored())
+        price_choice(side, anchors, points, choice).values(np.zeros(len(anchors))) for side in (layer, layer.mirrored())
     )
     return min(float((up + down).max()), layer.high - layer.low)
 

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lipopt._utils.arrays import EPSILON, Floats, frozen
+from lipopt._utils.validation import as_count, as_matrix
 from lipopt.analysis.arguments import (
-    Source,
+    ProblemOrLog,
     always,
     assumptions,
     from_solve,
@@ -16,10 +18,7 @@ from lipopt.analysis.arguments import (
     system_part,
     without_policy,
 )
-from lipopt.analysis.game import BestAction
 from lipopt.api import solve
-from lipopt.arrays import EPSILON, Floats, as_count, as_matrix, frozen
-from lipopt.assembly import build_system, require_room_for_queries
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
 from lipopt.errors import InputError
@@ -27,6 +26,8 @@ from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds, Interval
 from lipopt.results.report import Notice
 from lipopt.results.summary import at_most, guarantee, outward
+from lipopt.solvers.minplus.optimal_control import BestAction
+from lipopt.system.build import build_system, require_room_for_queries
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,7 +97,7 @@ class OptimalValue(Notice):
 
 
 def optimal_value_bounds(
-    problem: Source,
+    problem: ProblemOrLog,
     initial_states: ArrayLike | None = None,
     *,
     actions: int | ArrayLike | None = None,

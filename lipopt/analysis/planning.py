@@ -11,22 +11,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.analysis.arguments import Source, assumptions, system_part, without_policy
-from lipopt.arrays import Floats, Indices, as_count, frozen
-from lipopt.assembly import build_system
-from lipopt.bellman import BellmanSystem
-from lipopt.certificates import Certificate
-from lipopt.choices import CAP, link
-from lipopt.consistency.direct import refute_directly
+from lipopt._utils.arrays import Floats, Indices, frozen
+from lipopt._utils.runtime import Runtime
+from lipopt._utils.validation import as_count
+from lipopt.analysis.arguments import ProblemOrLog, assumptions, system_part, without_policy
+from lipopt.certificates.certificate import CAP, Certificate
+from lipopt.certificates.pricing import price_choice
 from lipopt.errors import InputError
-from lipopt.points import Points
+from lipopt.geometry.points import Points
 from lipopt.policies import TimeVarying
 from lipopt.problems import Problem
-from lipopt.results.report import Columns, Report, coordinate_columns
+from lipopt.refutation.direct import refute_directly
+from lipopt.results.report import Report, Table, coordinate_columns
 from lipopt.results.summary import at_least
 from lipopt.search.envelope import Envelope
 from lipopt.solvers import MinPlus
-from lipopt.work import Runtime
+from lipopt.system.bellman import BellmanSystem
+from lipopt.system.build import build_system
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +68,7 @@ class Plan(Report):
     def _notes(self) -> list[str]:
         return [f"holds: guaranteed, assuming that {assumptions(self.problem)}"]
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> Table:
         start, step = np.divmod(np.arange(self.rows.size), self.rows.shape[1])
         rows, data = self.rows.ravel(), self.problem.data
         actions = coordinate_columns("action", data.actions[rows])
@@ -82,7 +83,7 @@ class _Playback:
         return np.tile(self.actions[time], (len(states), 1))
 
 
-def cautious_plan(problem: Source, initial_states: ArrayLike | None = None, **arguments: Any) -> Plan:
+def cautious_plan(problem: ProblemOrLog, initial_states: ArrayLike | None = None, **arguments: Any) -> Plan:
     """The sequence of logged actions with the highest guaranteed return, from each initial state.
 
     Parameters
@@ -115,7 +116,7 @@ def cautious_plan(problem: Source, initial_states: ArrayLike | None = None, **ar
     system = replace(system, anchors=levelled).mirrored()
     side = MinPlus().solve(system)
     assert side.certificate is not None
-    values = link(system.layers[0], system.anchors, system.starts.points, side.certificate.starts)
+    values = price_choice(system.layers[0], system.anchors, system.starts.points, side.certificate.starts)
     lowers = -np.minimum(values.values(side.certificate.q[0]), system.layers[0].high)
     return Plan(problem, -side.bound, frozen(lowers), frozen(_sequences(system, side.certificate)))
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lipopt._utils.arrays import Floats, Indices, frozen
 from lipopt.analysis.coverage import nearest_anchors
-from lipopt.analysis.flows import Flow
-from lipopt.arrays import Floats, Indices, frozen
-from lipopt.choices import link
+from lipopt.analysis.occupancy import Flow
+from lipopt.certificates.pricing import price_choice
+from lipopt.geometry.metrics import Metric
+from lipopt.geometry.neighbors import near_groups
+from lipopt.geometry.points import Points
 from lipopt.methods.bellman.bounds import BellmanBounds
-from lipopt.metrics import Metric
-from lipopt.points import Points
 from lipopt.policies.base import Queries
-from lipopt.proximity import near_groups
-from lipopt.results.report import Columns, Report, coordinate_columns
+from lipopt.results.report import Report, Table, coordinate_columns
 
 # Every pair within a group of this many candidates is measured, in about a tenth of a second.
 _LEAST_CANDIDATES = 2000
@@ -51,7 +51,7 @@ class Suggestions(Report):
     def _notes(self) -> list[str]:
         return ["advice: log a step at each, solve again and ask again, since each new row leads somewhere new"]
 
-    def _columns(self) -> Columns:
+    def _columns(self) -> Table:
         pairs = coordinate_columns("state", self.states) | coordinate_columns("action", self.actions)
         return pairs | {"distance": self.distances, "cost": self.costs}
 
@@ -88,7 +88,7 @@ def _query_costs(bounds: BellmanBounds, flows: tuple[Flow, Flow]) -> tuple[Float
                 q = proof.q[visits.time]
                 opposite = other.q[visits.time]
                 choice = visits.choice_of(proof)
-                here = link(side.layers[visits.time], system.anchors, points, choice).values(q, opposite)
+                here = price_choice(side.layers[visits.time], system.anchors, points, choice).values(q, opposite)
                 # An unbounded side says nothing about where the width arises.
                 with np.errstate(invalid="ignore"):
                     width += np.nan_to_num(here - own.average(q, opposite), nan=0.0, posinf=0.0, neginf=0.0)

@@ -13,7 +13,7 @@ from lipopt.classes.monotone import Monotone
 from lipopt.classes.residual import Residual
 from lipopt.classes.smooth import Smooth
 from lipopt.classes.system import LipschitzSystem
-from lipopt.rules import Rows
+from lipopt.rules.constraints import Rows
 
 __all__ = [
     "Concave",

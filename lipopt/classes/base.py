@@ -6,14 +6,15 @@ from operator import or_
 
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Floats, as_constant, assign
-from lipopt.conditions import Condition, Rule
-from lipopt.costs import FunctionCost
+from lipopt._utils.arrays import Floats
+from lipopt._utils.validation import as_constant, assign
 from lipopt.data import Transitions
 from lipopt.errors import InputError
-from lipopt.metrics import UNDIRECTED, Metric, MetricLike, as_metric, default_metric
-from lipopt.points import Points
-from lipopt.rules import Constrained, Constraints, Rows
+from lipopt.geometry.metrics import UNDIRECTED, Metric, MetricLike, as_metric, default_metric
+from lipopt.geometry.points import Points
+from lipopt.rules.base import Condition, Rule
+from lipopt.rules.constraints import Constrained, Constraints, Rows
+from lipopt.rules.pairwise import FunctionCost
 
 
 @dataclass(frozen=True)

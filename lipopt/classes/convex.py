@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from lipopt.classes.base import FunctionClass, Setting
-from lipopt.conditions import Condition
-from lipopt.metrics import Norm
-from lipopt.rules import Convexity
+from lipopt.geometry.metrics import Norm
+from lipopt.rules.base import Condition
+from lipopt.rules.constraints import Convexity
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats
+from lipopt._utils.arrays import Floats
 from lipopt.classes.base import FunctionClass, Setting
-from lipopt.conditions import Condition
 from lipopt.errors import InputError
-from lipopt.points import Points
-from lipopt.rules import Constrained, Constraints, Rows
+from lipopt.geometry.points import Points
+from lipopt.rules.base import Condition
+from lipopt.rules.constraints import Constrained, Constraints, Rows
 
 
 @dataclass(frozen=True)

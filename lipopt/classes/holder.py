@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from lipopt.arrays import Floats, as_constant, as_number, assign, times
+from lipopt._utils.arrays import Floats, times
+from lipopt._utils.validation import as_constant, as_number, assign
 from lipopt.classes.base import MetricClass, Setting
-from lipopt.conditions import Condition
-from lipopt.costs import MetricCost
 from lipopt.errors import InputError
-from lipopt.metrics import MetricLike
+from lipopt.geometry.metrics import MetricLike
+from lipopt.rules.base import Condition
+from lipopt.rules.pairwise import MetricCost
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import EPSILON, Floats, as_constant, assign
+from lipopt._utils.arrays import EPSILON, Floats
+from lipopt._utils.memory import require_memory
+from lipopt._utils.validation import as_constant, assign
 from lipopt.classes.base import FunctionClass, Setting
-from lipopt.conditions import Condition
 from lipopt.errors import InputError
-from lipopt.limits import require_memory
-from lipopt.metrics import call_pairwise
-from lipopt.points import BATCH_ROWS, Points, require_row_wise
-from lipopt.rules import Basis, Spanned
+from lipopt.geometry.metrics import call_pairwise
+from lipopt.geometry.points import BATCH_ROWS, Points, require_row_wise
+from lipopt.rules.base import Condition
+from lipopt.rules.constraints import Basis, Spanned
 
 _RANK_ROUNDING = 1e-14
 # A kernel computed in single precision is this far from positive semidefinite.

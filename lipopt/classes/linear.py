@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import EPSILON, Floats, as_constant, assign
+from lipopt._utils.arrays import EPSILON, Floats
+from lipopt._utils.validation import as_constant, assign
 from lipopt.classes.base import FunctionClass, Setting
-from lipopt.conditions import Condition
 from lipopt.errors import InputError
-from lipopt.metrics import FeatureMetric
-from lipopt.points import BATCH_ROWS, Points, require_row_wise
-from lipopt.rules import Basis, Spanned
+from lipopt.geometry.metrics import FeatureMetric
+from lipopt.geometry.points import BATCH_ROWS, Points, require_row_wise
+from lipopt.rules.base import Condition
+from lipopt.rules.constraints import Basis, Spanned
 
 _WORST_CONDITION = 1e3
 _RANK_ROUNDING = 64 * EPSILON

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from lipopt.arrays import as_constant, assign
+from lipopt._utils.validation import as_constant, assign
 from lipopt.classes.base import MetricClass, Setting
-from lipopt.conditions import Condition
-from lipopt.costs import MetricCost
-from lipopt.metrics import MetricLike
+from lipopt.geometry.metrics import MetricLike
+from lipopt.rules.base import Condition
+from lipopt.rules.pairwise import MetricCost
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats, as_constant, as_count, as_number, assign
+from lipopt._utils.arrays import Floats
+from lipopt._utils.validation import as_constant, as_count, as_number, assign
 from lipopt.classes.base import MetricClass, Setting
 from lipopt.classes.residual import Residual
 from lipopt.classes.slopes import Model, Survey, Surveyed
-from lipopt.conditions import Condition
-from lipopt.costs import Locality, MetricCost
 from lipopt.data import Transitions
 from lipopt.errors import InputError
-from lipopt.metrics import MetricLike, as_metric, default_metric
-from lipopt.points import PointFunction, Points
+from lipopt.geometry.metrics import MetricLike, as_metric, default_metric
+from lipopt.geometry.points import PointFunction, Points
+from lipopt.rules.base import Condition
+from lipopt.rules.pairwise import Locality, MetricCost
 
 Field = float | Callable[[Floats, Floats], Any]
 

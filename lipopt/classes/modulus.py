@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats, as_constant, as_floats, assign, times
+from lipopt._utils.arrays import Floats, times
+from lipopt._utils.validation import as_constant, as_floats, assign
 from lipopt.classes.base import MetricClass, Setting
-from lipopt.conditions import Condition
-from lipopt.costs import MetricCost
 from lipopt.errors import InputError
-from lipopt.metrics import MetricLike
+from lipopt.geometry.metrics import MetricLike
+from lipopt.rules.base import Condition
+from lipopt.rules.pairwise import MetricCost
 
 _PROBES = np.append(0.0, np.geomspace(1e-9, 1e9, 1000))
 

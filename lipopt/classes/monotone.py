@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lipopt.arrays import as_count, assign
+from lipopt._utils.validation import as_count, assign
 from lipopt.classes.base import FunctionClass, Setting
-from lipopt.conditions import Condition
-from lipopt.costs import MetricCost
 from lipopt.errors import InputError
-from lipopt.metrics import Directions, Euclidean
+from lipopt.geometry.metrics import Directions, Euclidean
+from lipopt.rules.base import Condition
+from lipopt.rules.pairwise import MetricCost
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices
-from lipopt.costs import RADIUS_ROUNDING
-from lipopt.metrics import Metric, Norm
-from lipopt.points import Points
-from lipopt.proximity import nearest
-from lipopt.work import available_cores
+from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.runtime import available_cores
+from lipopt.geometry.metrics import Metric, Norm
+from lipopt.geometry.neighbors import nearest
+from lipopt.geometry.points import Points
+from lipopt.rules.pairwise import RADIUS_ROUNDING
 
 _BLOCK_NUMBERS = 2**21
 # Covers the rounding of the tree's distances, which only choose the candidates.

@@ -5,14 +5,14 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from lipopt.arrays import as_constant, assign
+from lipopt._utils.validation import as_constant, assign
 from lipopt.classes.base import FunctionClass, Setting
 from lipopt.classes.system import LipschitzSystem
-from lipopt.conditions import Baseline, Condition
-from lipopt.costs import MetricCost
 from lipopt.errors import InputError
-from lipopt.metrics import Metric
-from lipopt.points import PointFunction
+from lipopt.geometry.metrics import Metric
+from lipopt.geometry.points import PointFunction
+from lipopt.rules.base import Baseline, Condition
+from lipopt.rules.pairwise import MetricCost
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats, as_matrix, frozen
+from lipopt._utils.arrays import Floats, frozen
+from lipopt._utils.validation import as_matrix
 from lipopt.classes.neighbourhoods import balls
 from lipopt.data import Transitions
 from lipopt.errors import InputError
-from lipopt.metrics import Metric
-from lipopt.points import PointFunction, Points
+from lipopt.geometry.metrics import Metric
+from lipopt.geometry.points import PointFunction, Points
 
 Model = Callable[[Floats, Floats], Any]
 

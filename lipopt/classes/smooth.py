@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from lipopt.arrays import as_constant, assign
+from lipopt._utils.validation import as_constant, assign
 from lipopt.classes.base import MetricClass, Setting
-from lipopt.conditions import Condition
-from lipopt.curvature import Curvature
 from lipopt.errors import InputError
-from lipopt.metrics import Euclidean, MetricLike, PerAction
+from lipopt.geometry.metrics import Euclidean, MetricLike, PerAction
+from lipopt.rules.base import Condition
+from lipopt.rules.smooth import Curvature
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lipopt.arrays import EPSILON, Floats, as_constants, assign, geometric_sum, times
+from lipopt._utils.arrays import EPSILON, Floats, geometric_sum, times
+from lipopt._utils.validation import as_constants, assign
 from lipopt.classes.base import FunctionClass, Setting
-from lipopt.conditions import Condition
-from lipopt.costs import MetricCost
 from lipopt.errors import InputError
-from lipopt.metrics import Metric, PerAction, SumOfNorms
+from lipopt.geometry.metrics import Metric, PerAction, SumOfNorms
+from lipopt.rules.base import Condition
+from lipopt.rules.pairwise import MetricCost
 
 Constants = float | tuple[float, float]
 

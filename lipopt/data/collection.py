@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Flags, Floats, Indices, as_count, as_matrix
+from lipopt._utils.arrays import Flags, Floats, Indices
+from lipopt._utils.optional import require
+from lipopt._utils.validation import as_count, as_matrix
 from lipopt.data.episodes import episode_steps
 from lipopt.data.observations import Batch, Layout, each_array
 from lipopt.data.pairing import pair_steps
 from lipopt.data.structure.resets import autoreset_mode
 from lipopt.data.transitions import Transitions
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 # If so many first steps all end an episode, endings are frequent and waiting for the next one is cheap.
 _SETTLING_STEPS = 8

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import Flags, as_flags
+from lipopt._utils.arrays import Flags
+from lipopt._utils.validation import as_flags
 from lipopt.data.observations import Batch, as_numbers
 from lipopt.data.provenance import Numbering
 from lipopt.data.steps import Steps, marks, rewards_of

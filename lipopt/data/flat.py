@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Flags, as_count
+from lipopt._utils.arrays import Flags
+from lipopt._utils.validation import as_count
 from lipopt.data.observations import Batch
 from lipopt.data.provenance import Numbering
 from lipopt.data.steps import RewardFunction, Steps, marks, step_counts
@@ -26,7 +27,7 @@ def flat_steps(
     closed: Flags | None = None,
     numbering: Numbering = Numbering(),  # noqa: B008
 ) -> Steps:
-    """Work out the episodes of rows in time order."""
+    """Runtime out the episodes of rows in time order."""
     count = len(actions)
     if count == 0:
         raise InputError(f"{actions.name} has no rows. A log needs at least one transition.")

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Floats, as_constant, as_constants, assign, per_coordinate
+from lipopt._utils.arrays import Floats
+from lipopt._utils.validation import as_constant, as_constants, assign, per_coordinate
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

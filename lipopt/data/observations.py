@@ -13,7 +13,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lipopt.arrays import Floats, as_floats, as_matrix, require_exact
+from lipopt._utils.arrays import Floats
+from lipopt._utils.validation import as_floats, as_matrix, require_exact
 from lipopt.errors import InputError
 
 Numbers = NDArray[Any]

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import Flags, Floats, Indices, as_vector, frozen
+from lipopt._utils.arrays import Flags, Floats, Indices, frozen
+from lipopt._utils.validation import as_vector
 from lipopt.data.observations import Batch, Layout
 from lipopt.data.provenance import Provenance
 from lipopt.data.steps import (

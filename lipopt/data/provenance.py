@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices
+from lipopt._utils.arrays import Floats, Indices
 
 
 class Origin(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import EPSILON, Flags, Floats, Indices
+from lipopt._utils.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.data.noise import Noise
 
 _SAMPLE_ROWS = 256

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from lipopt.arrays import Flags, Indices
+from lipopt._utils.arrays import Flags, Indices
 from lipopt.data.observations import Batch, Numbers, as_numbers
 from lipopt.data.provenance import Numbering, Provenance
 from lipopt.errors import InputError

@@ -10,7 +10,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Flags, Floats, Indices, as_flags, as_vector, assign, frozen, require_finite
+from lipopt._utils.arrays import Flags, Floats, Indices, frozen
+from lipopt._utils.validation import as_flags, as_vector, assign, require_finite
+from lipopt.data.description import counted, summarize
 from lipopt.data.episodes import episode_steps
 from lipopt.data.flat import flat_steps
 from lipopt.data.noise import Noise
@@ -20,7 +22,6 @@ from lipopt.data.provenance import Origin, Provenance
 from lipopt.data.rounding import logged_rounding, with_last_places
 from lipopt.data.steps import Endings, RewardFunction, marks, rewards_of
 from lipopt.data.structure.resets import autoreset_mode
-from lipopt.data.summary import counted, summarize
 from lipopt.data.vector import vector_steps
 from lipopt.errors import InputError
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Flags, as_flags
+from lipopt._utils.arrays import Flags
+from lipopt._utils.validation import as_flags
 from lipopt.data.observations import Batch, Parts, as_numbers
 from lipopt.data.provenance import Numbering
 from lipopt.data.steps import Steps

@@ -1,4 +1,4 @@
-"""Each bound as an explicit program, in sparse data. Nothing here solves anything, or uses the fast search.
+"""Each bound as an explicit program, in sparse data: `point_value`, `reduced` and `path`.
 
-These modules load SciPy, so the rest of the package imports them only when a program is needed.
+Nothing here uses the fast search. These modules load SciPy, so they are imported only when a program is needed.
 """

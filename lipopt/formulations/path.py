@@ -7,11 +7,11 @@ and a reward range gives every node one more arc there. The upper bound is the c
 
 import numpy as np
 
-from lipopt.bellman import BellmanSystem
-from lipopt.formulations.families import Listed
-from lipopt.formulations.formulation import Formulation, UnsupportedFormError
+from lipopt.formulations.building.formulation import Formulation, UnsupportedFormError
+from lipopt.formulations.building.rows import single_columns
 from lipopt.formulations.reduced import reduced
-from lipopt.formulations.rows import single_columns
+from lipopt.formulations.separation.families import Listed
+from lipopt.system.bellman import BellmanSystem
 
 _LEAST_DISCOUNT = 1e-200
 

@@ -9,11 +9,11 @@ A smooth class adds a gradient g_k at each query, and the rows of the second-ord
 
 import numpy as np
 
-from lipopt.bellman import BellmanSystem
-from lipopt.curvature import Curvature, gradient_limit
-from lipopt.formulations.families import CostRows, TangentRows
-from lipopt.formulations.formulation import Formulation, UnsupportedFormError
-from lipopt.formulations.rows import Values
+from lipopt.formulations.building.formulation import Formulation, UnsupportedFormError
+from lipopt.formulations.building.rows import Values
+from lipopt.formulations.separation.families import CostRows, TangentRows
+from lipopt.rules.smooth import Curvature, gradient_limit
+from lipopt.system.bellman import BellmanSystem
 
 
 def reduced(system: BellmanSystem, present_values: bool = False) -> Formulation:

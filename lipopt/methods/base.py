@@ -9,7 +9,7 @@ from lipopt.results.verification import Checker
 from lipopt.solvers.base import SolverLike
 
 if TYPE_CHECKING:
-    from lipopt.formulations.program import Program
+    from lipopt.formulations.export.program import Program
 
 
 class Method(ABC):

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lipopt.analysis import Comparison, Sensitivity
+from lipopt.analysis.comparison import Comparison
+from lipopt.analysis.sensitivity import Sensitivity
 from lipopt.errors import InputError
 from lipopt.plot.style import BLUE, GREEN, GREY, RED, axes, band, expect, finish, mark_truth, plain_log_scale
 from lipopt.results.bounds import Bounds

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.analysis import Influence, attribution
-from lipopt.arrays import Floats, as_count, as_matrix, as_vector
+from lipopt._utils.arrays import Floats
+from lipopt._utils.validation import as_count, as_matrix, as_vector
+from lipopt.analysis.influence import Influence
+from lipopt.analysis.influence import influence as influence_of
 from lipopt.errors import InputError
+from lipopt.geometry.points import Points
 from lipopt.methods.bellman.bounds import require_bellman
 from lipopt.plot.style import BLUE, GREEN, GREY, RED, TRUTH, axes, band, expect, finish
-from lipopt.points import Points
 from lipopt.results.bounds import Bounds, Interval, Side
 
 if TYPE_CHECKING:
@@ -209,7 +211,7 @@ def influence(
     result: Influence | Bounds, *, coordinates: tuple[int, int] = (0, 1), suggestions: int = 5, ax: "Axes | None" = None
 ) -> "Axes":
     """The rows that each bound rests on, with areas that grow with their influence, and where to log next."""
-    result = attribution.influence(result) if isinstance(result, Bounds) else result
+    result = influence_of(result) if isinstance(result, Bounds) else result
     bounds = expect(result, Influence, "influence").bounds
     names, shown, ax = _names(bounds, coordinates, 2), list(coordinates), axes(ax)
     _backdrop(ax, bounds, shown)

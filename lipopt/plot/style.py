@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lipopt._utils.optional import require
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

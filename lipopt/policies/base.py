@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices, as_constant, as_floats, assign, frozen, require_finite
+from lipopt._utils.arrays import Floats, Indices, frozen
+from lipopt._utils.validation import as_constant, as_floats, assign, require_finite
 from lipopt.data import Transitions
 from lipopt.errors import InputError
-from lipopt.metrics import Metric
-from lipopt.points import Displacement, Points
+from lipopt.geometry.metrics import Metric
+from lipopt.geometry.points import Displacement, Points
 
 _REPEATED_STATES = 1024
 # Single-precision networks answer a little differently in a batch of another size.

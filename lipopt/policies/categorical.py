@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Floats, as_matrix, assign, frozen
+from lipopt._utils.arrays import Floats, frozen
+from lipopt._utils.validation import as_matrix, assign
 from lipopt.errors import InputError
-from lipopt.points import Points
+from lipopt.geometry.points import Points
 from lipopt.policies.base import Policy, Queries, call_repeatably
 
 # A single-precision softmax sums to 1 about this well.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats
+from lipopt._utils.arrays import Floats
 from lipopt.errors import InputError
 from lipopt.policies.base import Policy, Queries, call_repeatably, checked_output
 

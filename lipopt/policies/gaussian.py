@@ -8,10 +8,11 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Floats, as_constants, as_count, assign, per_coordinate, times
+from lipopt._utils.arrays import Floats, times
+from lipopt._utils.validation import as_constants, as_count, assign, per_coordinate
 from lipopt.errors import InputError
-from lipopt.metrics import Euclidean, Norm, SumOfNorms, total
-from lipopt.points import Displacement, Points
+from lipopt.geometry.metrics import Euclidean, Norm, SumOfNorms, total
+from lipopt.geometry.points import Displacement, Points
 from lipopt.policies.base import Policy, Queries, Usage, as_box, call_repeatably
 from lipopt.policies.quantizer import Cells, normal_cells
 

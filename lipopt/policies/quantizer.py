@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from lipopt.arrays import Floats
+from lipopt._utils.arrays import Floats
 
 # The moments are differences of nearly equal numbers, so they are rounded up by this factor.
 _ROUNDING = 1 + 1e-6

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Floats, as_confidence, as_count, assign, per_coordinate
+from lipopt._utils.arrays import Floats
+from lipopt._utils.validation import as_confidence, as_count, assign, per_coordinate
 from lipopt.errors import InputError
-from lipopt.points import Displacement
+from lipopt.geometry.points import Displacement
 from lipopt.policies.base import Policy, Queries, Usage, as_box, checked_output
 
 # Keeps these draws apart from those of a user's generator with the same seed, which may have made the log.

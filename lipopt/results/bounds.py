@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple, NoReturn, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Floats, Indices, as_confidence, as_count, as_matrix
+from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.validation import as_confidence, as_count, as_matrix
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
 from lipopt.results.summary import guarantee, outward, paragraph, standing_assumptions

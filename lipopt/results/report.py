@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lipopt.arrays import Floats
-from lipopt.extras import require
+from lipopt._utils.arrays import Floats
+from lipopt._utils.optional import require
 from lipopt.results.summary import outward, paragraph
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Columns = dict[str, Any]
+Table = dict[str, Any]
 
 
-def coordinate_columns(name: str, values: Floats) -> Columns:
+def coordinate_columns(name: str, values: Floats) -> Table:
     """One column for each coordinate of `values` (m, d)."""
     return {name if values.shape[1] == 1 else f"{name}_{index}": column for index, column in enumerate(values.T)}
 
@@ -48,8 +48,8 @@ class Report(Notice):
     _shown_rows = 30
 
     @abstractmethod
-    def _columns(self) -> Columns:
-        """The table. Columns named "lower" and "upper" are shown as one interval, rounded outward."""
+    def _columns(self) -> Table:
+        """The table. Table named "lower" and "upper" are shown as one interval, rounded outward."""
 
     def to_dataframe(self) -> "DataFrame":
         """The whole table, as a pandas DataFrame."""

@@ -5,8 +5,8 @@ import math
 import textwrap
 from collections.abc import Iterable
 
-from lipopt.curvature import ASSUMED_SLOPE, assumes_slope
 from lipopt.problems import Problem
+from lipopt.rules.smooth import ASSUMED_SLOPE, assumes_slope
 
 _LINE = 110
 

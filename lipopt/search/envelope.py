@@ -4,19 +4,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices
-from lipopt.bellman import BellmanSystem, Layer
-from lipopt.choices import CAP, Blend, Choice
-from lipopt.conditions import Cost
-from lipopt.curvature import smooth_conditions
-from lipopt.points import Points
-from lipopt.search.local import local_search
-from lipopt.search.remote import RemoteSearch
-from lipopt.search.shortlist import RepeatedSearch, Search, Shortlist
-from lipopt.work import Runtime
+from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.runtime import Runtime
+from lipopt.certificates.certificate import CAP, Blend, Choice
+from lipopt.geometry.points import Points
+from lipopt.rules.base import Cost
+from lipopt.rules.smooth import smooth_conditions
+from lipopt.search.backend import local_search
+from lipopt.search.candidates import RepeatedSearch, Search, Shortlist
+from lipopt.search.distributed import RemoteSearch
+from lipopt.system.bellman import BellmanSystem, Layer
 
 if TYPE_CHECKING:
-    from lipopt.search.blends import BlendSearch
+    from lipopt.search.smooth.search import BlendSearch
 
 # Queries below which a cluster is not worth a round trip.
 _WORTH_SENDING = 2000
@@ -111,7 +111,7 @@ class Envelope:
         smooth = smooth_conditions(layer.conditions)
         if not smooth or not len(queries):
             return Choice(chosen)
-        from lipopt.search.blends import BlendSearch
+        from lipopt.search.smooth.search import BlendSearch
 
         if not self._blend_searches or self._blend_searches[0].queries is not queries:
             self._blend_searches = [

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from lipopt.arrays import Floats, as_constant, as_count, assign
-from lipopt.bellman import BellmanSystem
-from lipopt.certificates import Certificate
-from lipopt.duality.certificate import DualCertificate
-from lipopt.work import Runtime
+from lipopt._utils.arrays import Floats
+from lipopt._utils.runtime import Runtime
+from lipopt._utils.validation import as_constant, as_count, assign
+from lipopt.certificates.certificate import Certificate
+from lipopt.certificates.duality.certificate import DualCertificate
+from lipopt.system.bellman import BellmanSystem
 
 ENVELOPE = "envelope"
 """The relaxation with one anchor for each query and the Bellman rows held from one side."""

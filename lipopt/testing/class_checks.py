@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.validation import as_count, per_coordinate
 from lipopt.api import solve, verify
-from lipopt.arrays import Floats, Indices, as_count, per_coordinate
 from lipopt.classes import FunctionClass
 from lipopt.data import Transitions
 from lipopt.errors import AssumptionError, InputError, VerificationError
+from lipopt.geometry.points import PointFunction, Points
 from lipopt.methods.bellman.bounds import require_bellman
-from lipopt.points import PointFunction, Points
 from lipopt.policies.base import as_box
 from lipopt.problems import Discounted
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats
+from lipopt._utils.arrays import Floats
 from lipopt.classes import FunctionClass, Holder, Lipschitz, LipschitzSystem, LocalLipschitz, Monotone, Residual
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
-from lipopt.metrics import Euclidean, FeatureMetric, PerAction, SumOfNorms
+from lipopt.geometry.metrics import Euclidean, FeatureMetric, PerAction, SumOfNorms
 from lipopt.policies import Categorical, Deterministic, Gaussian, Policy, TimeVarying
 from lipopt.problems import Discounted, FiniteHorizon, Problem
 

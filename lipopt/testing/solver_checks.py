@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from lipopt._utils.validation import as_count
 from lipopt.api import solve, verify
-from lipopt.arrays import as_count
 from lipopt.classes import Lipschitz, LipschitzSystem
 from lipopt.errors import AssumptionError, SolverError, VerificationError
 from lipopt.methods.bellman.bounds import require_bellman

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Floats, as_matrix
+from lipopt._utils.arrays import Floats
+from lipopt._utils.validation import as_matrix
 from lipopt.data import Transitions
 
 

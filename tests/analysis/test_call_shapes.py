@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scenes import CONSTANTS, REGULATOR, SYNTHETIC, regulator, regulator_log, synthetic
+from support.scenes import CONSTANTS, REGULATOR, SYNTHETIC, regulator, regulator_log, synthetic
 
 import lipopt
 

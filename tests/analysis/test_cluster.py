@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scenes import CONSTANTS, SYNTHETIC, affine, regulator, synthetic
+from support.scenes import CONSTANTS, SYNTHETIC, affine, regulator, synthetic
 
 import lipopt
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from scenes import CONSTANTS, STARTS, affine, regulator, sampled, simulated, synthetic
+from support.scenes import CONSTANTS, STARTS, affine, regulator, sampled, simulated, synthetic
 
 import lipopt
-from lipopt.analysis.scaling import scaled
+from lipopt.analysis.scale_search import scaled
 
 
 def entries(rows=200, **policies):

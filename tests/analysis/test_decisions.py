@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-from scenes import (
+from support.scenes import (
     CONSTANTS,
     REGULATOR,
     REWARD_RANGE,

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scenes import REWARD_RANGE, SYNTHETIC, VARIETY, labelled, regulator, sampled, simulated, synthetic
+from support.scenes import REWARD_RANGE, SYNTHETIC, VARIETY, labelled, regulator, sampled, simulated, synthetic
 
 import lipopt
 from lipopt.analysis.suggestions import _query_costs

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scenes import REWARD_RANGE, STARTS, SYNTHETIC, VARIETY, labelled, regulator, sampled, synthetic
+from support.scenes import REWARD_RANGE, STARTS, SYNTHETIC, VARIETY, labelled, regulator, sampled, synthetic
 
 import lipopt
-from lipopt.analysis.scaling import scaled
+from lipopt.analysis.scale_search import scaled
 
 
 def alone(problem, scale):

@@ -11,7 +11,7 @@ from _pendulum import REWARD_RANGE, DampingQ, Pendulum, damping, observe
 from _true_slopes import METRIC, TrueSlopes
 
 import lipopt
-from lipopt.points import Points
+from lipopt.geometry.points import Points
 
 
 def anywhere(count, rng):

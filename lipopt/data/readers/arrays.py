@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from lipopt.arrays import Flags, as_flags, as_number
+from lipopt._utils.arrays import Flags
+from lipopt._utils.validation import as_flags, as_number
 from lipopt.data.observations import Batch
 from lipopt.data.steps import RewardFunction, rewards_of
 from lipopt.errors import InputError

@@ -10,12 +10,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from lipopt.arrays import Flags, Indices, require_exact
+from lipopt._utils.arrays import Flags, Indices
+from lipopt._utils.optional import require
+from lipopt._utils.validation import require_exact
 from lipopt.data.observations import Numbers
 from lipopt.data.readers.arrays import listed
 from lipopt.data.steps import SideColumn
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 # A number or a vector, however it is written. Words beside one are more likely faults than labels.

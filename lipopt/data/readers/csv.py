@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from lipopt._utils.optional import require
 from lipopt.data.readers.arrays import listed
 from lipopt.data.readers.cells import Table, simplified
 from lipopt.data.readers.frames import frame_table
@@ -27,7 +28,6 @@ from lipopt.data.readers.header import (
     with_unnamed_column,
 )
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 # The header and the decimal mark must show within this many characters.
 _HEAD = 1 << 16

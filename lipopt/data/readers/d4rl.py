@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lipopt.arrays import as_column
+from lipopt._utils.validation import as_column
 from lipopt.data.flat import flat_steps
 from lipopt.data.readers.arrays import Arrays
 from lipopt.data.steps import SideColumn, Steps

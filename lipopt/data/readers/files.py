@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lipopt._utils.optional import require
 from lipopt.data.readers.arrays import Arrays, listed
 from lipopt.data.readers.cells import Table, simplified
 from lipopt.data.readers.csv import csv_table
@@ -16,7 +17,6 @@ from lipopt.data.readers.frames import frame_table
 from lipopt.data.readers.hdf5 import open_hdf5
 from lipopt.data.structure.side_columns import meaning_of
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 SEVERAL_FILES = (
     "If each file is a recording of its own, pass Transitions.concatenate(load(file, ...) for file in files). If "

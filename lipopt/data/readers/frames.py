@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import as_floats
+from lipopt._utils.optional import require
+from lipopt._utils.validation import as_floats
 from lipopt.data.readers.arrays import Arrays
 from lipopt.data.readers.cells import Table, find_columns
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 # A column's name, and a function that reads it.
 _Named = tuple[str, Callable[[], Any]]

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from lipopt._utils.optional import require
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lipopt.arrays import as_vector
+from lipopt._utils.validation import as_vector
 from lipopt.data.readers.arrays import Arrays
 from lipopt.data.steps import Steps, marks
 from lipopt.errors import InputError

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lipopt._utils.optional import require
 from lipopt.data.episodes import episode_steps
 from lipopt.data.observations import Parts
 from lipopt.data.readers.arrays import Arrays, listed
@@ -15,7 +16,6 @@ from lipopt.data.readers.files import SEVERAL_FILES
 from lipopt.data.readers.hdf5 import open_hdf5
 from lipopt.data.steps import Steps
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 _PER_STEP = ("actions", "rewards", "terminations", "truncations")
 _JPEG = [0xFF, 0xD8, 0xFF, 0xE0]

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Flags, Floats, as_flags, as_vector, per_coordinate
+from lipopt._utils.arrays import Flags, Floats
+from lipopt._utils.validation import as_flags, as_vector, per_coordinate
 from lipopt.data.observations import Batch, as_numbers
 from lipopt.data.provenance import Numbering
 from lipopt.data.readers.arrays import Arrays

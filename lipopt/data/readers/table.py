@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Flags, Indices
+from lipopt._utils.arrays import Flags, Indices
 from lipopt.data.flat import flat_steps
 from lipopt.data.observations import Batch, Layout, Numbers
 from lipopt.data.provenance import Numbering

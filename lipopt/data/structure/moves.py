@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lipopt.arrays import Flags, Floats, Indices
+from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt.data.steps import Steps
 
 # A jump is this many times the largest ordinary move. The margin spares a step that merely sets a record.

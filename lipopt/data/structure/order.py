@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lipopt.arrays import Flags
+from lipopt._utils.arrays import Flags
 from lipopt.data.steps import Steps
 from lipopt.data.structure.moves import Moves, mostly
 from lipopt.errors import InputError

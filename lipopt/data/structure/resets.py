@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lipopt.arrays import Flags, Floats, Indices
+from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt.data.observations import Batch
 from lipopt.data.steps import RESET_STEP, Steps, marks
 from lipopt.data.structure.moves import Moves, distances, mostly

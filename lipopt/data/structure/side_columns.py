@@ -5,7 +5,7 @@ from typing import Literal, NoReturn
 
 import numpy as np
 
-from lipopt.arrays import Flags
+from lipopt._utils.arrays import Flags
 from lipopt.data.steps import Endings, SideColumn, Steps, marks
 from lipopt.data.structure.moves import Moves, mostly
 from lipopt.errors import InputError

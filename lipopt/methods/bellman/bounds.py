@@ -7,21 +7,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from lipopt.arrays import Floats, Indices
-from lipopt.assembly import require_room_for_queries, sparing_last_places, variation
-from lipopt.bellman import BellmanSystem
-from lipopt.certificates import average_rounding, opposite_values
-from lipopt.choices import link
+from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.runtime import Runtime
+from lipopt.certificates.check import average_rounding, opposite_values
+from lipopt.certificates.pricing import price_choice
 from lipopt.errors import AssumptionError, InputError, SolverError
+from lipopt.geometry.metrics import PerAction
+from lipopt.geometry.points import Points
 from lipopt.methods.bellman.sequences import follow_certificate
-from lipopt.metrics import PerAction
-from lipopt.points import Points
 from lipopt.policies.base import Queries
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds, Certificates, Interval, Side, side_index
 from lipopt.search.envelope import Envelope
 from lipopt.solvers.base import SideResult, Sides, Solver
-from lipopt.work import Runtime
+from lipopt.system.bellman import BellmanSystem
+from lipopt.system.build import require_room_for_queries, sparing_last_places, variation
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -123,7 +123,7 @@ class BellmanBounds(Bounds):
         opposite = opposite_values(system, side.certificate.opposite, time)
         with Runtime(self.solver.workers, search=self.solver.search) as runtime:
             choice = Envelope(system.anchors, runtime, 5 * len(q) * len(points))(layer, points, q, opposite=opposite)[1]
-        values = link(layer, system.anchors, points, choice).values(q, opposite)
+        values = price_choice(layer, system.anchors, points, choice).values(q, opposite)
         return queries.average(values) + average_rounding(queries) * queries.average(np.abs(values))
 
     def _solve_from(self, system: BellmanSystem, queries: Queries, owner: int, time: int) -> float:

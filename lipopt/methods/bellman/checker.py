@@ -5,18 +5,19 @@ from functools import partial
 
 import numpy as np
 
-from lipopt.assembly import build_system
-from lipopt.bellman import BellmanSystem
-from lipopt.certificates import Certificate, certify
-from lipopt.curvature import SECOND_ORDER
-from lipopt.duality.certificate import DualCertificate
+from lipopt.certificates.certificate import Certificate
+from lipopt.certificates.check import certify
+from lipopt.certificates.duality.certificate import DualCertificate
 from lipopt.errors import AssumptionError, SolverError, VerificationError
+from lipopt.geometry.points import Points
 from lipopt.methods.bellman.bounds import BellmanBounds
-from lipopt.points import Points
 from lipopt.policies.base import Queries
 from lipopt.results.verification import CERTIFICATE_TOLERANCE, LP_TOLERANCE, Checker
+from lipopt.rules.smooth import SECOND_ORDER
 from lipopt.solvers.base import ENVELOPE, SideResult
-from lipopt.solvers.lp import LP, Form, envelope_part, program_size
+from lipopt.solvers.lp.solver import LP, Form, envelope_part, program_size
+from lipopt.system.bellman import BellmanSystem
+from lipopt.system.build import build_system
 
 _AFFORDABLE_VARIABLES = 25_000
 _AFFORDABLE_PAIRS = 2e8
@@ -87,7 +88,7 @@ def _proof(side: str, system: BellmanSystem, certificate: Certificate | DualCert
     """The bound that a certificate proves. Anything else that it rests on is added to `notes`."""
     if isinstance(certificate, Certificate):
         return _proof_by_choices(side, system, certificate)
-    from lipopt.solvers.proofs import certify_dual
+    from lipopt.solvers.lp.dual_proofs import certify_dual
 
     proof = certify_dual(system, certificate)
     if proof.residual:

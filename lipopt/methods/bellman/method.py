@@ -5,24 +5,24 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, get_args
 
-from lipopt.assembly import build_system, sparing_last_places
-from lipopt.bellman import BellmanSystem
-from lipopt.consistency.crossing import refute_crossing
-from lipopt.consistency.direct import refute_directly
+from lipopt._utils.runtime import Runtime
 from lipopt.errors import InputError, SolverError
 from lipopt.methods.base import Method
 from lipopt.methods.bellman.bounds import BellmanBounds, require_bellman, require_well_formed
 from lipopt.methods.bellman.checker import BellmanChecker
 from lipopt.problems import Problem
+from lipopt.refutation.crossing import refute_crossing
+from lipopt.refutation.direct import refute_directly
 from lipopt.results.bounds import Bounds, Side, side_index
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 from lipopt.solvers.base import Sides, SolverLike
-from lipopt.solvers.iterative import EnvelopeSolver
-from lipopt.solvers.lp import Form
-from lipopt.work import Runtime
+from lipopt.solvers.lp.solver import Form
+from lipopt.solvers.minplus.base import EnvelopeSolver
+from lipopt.system.bellman import BellmanSystem
+from lipopt.system.build import build_system, sparing_last_places
 
 if TYPE_CHECKING:
-    from lipopt.formulations.program import Program
+    from lipopt.formulations.export.program import Program
 
 _NAMED_SOLVERS: dict[str, Callable[[], Solver]] = {"minplus": MinPlus, "value-iteration": ValueIteration, "lp": LP}
 
@@ -52,7 +52,7 @@ class BellmanMethod(Method):
             return sparing_last_places(attempt, problem, system)
 
     def formulate(self, problem: Problem, side: Side, form: str) -> "Program":
-        from lipopt.formulations.forms import full_program
+        from lipopt.formulations.export.forms import full_program
 
         if form not in get_args(Form):
             raise InputError(f"form must be one of {get_args(Form)}, not {form!r}.")

@@ -3,15 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt.arrays import Indices, as_count, as_floats, times
-from lipopt.assembly import build_system, variation
-from lipopt.bellman import BellmanSystem
-from lipopt.certificates import Certificate
-from lipopt.choices import CAP, Choice, link
+from lipopt._utils.arrays import Indices, times
+from lipopt._utils.validation import as_count, as_floats
+from lipopt.certificates.certificate import CAP, Certificate, Choice
+from lipopt.certificates.pricing import price_choice
 from lipopt.errors import InputError
 from lipopt.policies.base import Queries
 from lipopt.problems import Problem, require_problem
 from lipopt.results.bounds import Side, side_index
+from lipopt.system.bellman import BellmanSystem
+from lipopt.system.build import build_system, variation
 
 
 def _first_query(system: BellmanSystem, start: int) -> int:
@@ -63,7 +64,7 @@ def score_sequence(problem: Problem, rows: ArrayLike, side: Side = "lower", star
     for time, (layer, row) in enumerate(zip(system.layers, [*map(int, sequence), CAP], strict=False)):
         if query is None:
             break
-        jump = link(layer, system.anchors, queries.points[query : query + 1], Choice(np.array([row])))
+        jump = price_choice(layer, system.anchors, queries.points[query : query + 1], Choice(np.array([row])))
         gain = 0.0 if row == CAP else system.rewards[row] + layer.slack[row]
         score += float(times(system.gamma**time, jump.values(np.zeros(count))[0] + gain))
         queries, query = layer.successors, _query_after(layer.successors, row)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lipopt.arrays import Floats, as_count, as_floats
+from lipopt._utils.arrays import Floats
+from lipopt._utils.optional import require
+from lipopt._utils.validation import as_count, as_floats
 from lipopt.data.observations import Layout
 from lipopt.errors import InputError
-from lipopt.extras import require
 
 BATCH_SIZE = 4096
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from lipopt._utils.optional import require
 from lipopt.data.observations import Layout
 from lipopt.errors import InputError
-from lipopt.extras import require
 from lipopt.policies.adapters.network import BATCH_SIZE, Batched, snapshot
 from lipopt.policies.base import Policy
 from lipopt.policies.categorical import Categorical

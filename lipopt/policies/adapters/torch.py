@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal, get_args
 
+from lipopt._utils.optional import require
 from lipopt.data.observations import Layout, each_array
 from lipopt.errors import InputError
-from lipopt.extras import require
 from lipopt.policies.adapters.network import BATCH_SIZE, Batched, snapshot
 from lipopt.policies.base import Policy
 from lipopt.policies.categorical import Categorical

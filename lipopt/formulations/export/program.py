@@ -1,0 +1,135 @@
+"""A program written out in full, to read, export, change and solve."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from lipopt._utils.arrays import Floats
+from lipopt.errors import InputError
+from lipopt.formulations.building.cone_rows import Nonlinear
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """Optimise `objective` @ x + `offset`, with `row_lower` ≤ `matrix` @ x ≤ `row_upper` and `lower` ≤ x ≤ `upper`.
+
+    Attributes
+    ----------
+    matrix : sparse (rows, columns)
+    rows, columns
+        The named blocks, as slices.
+    points
+        For each block of Q's values, the joined (state, action) of each variable, (count, ds + da).
+    nonlinear
+        Functions from x, as a cvxpy expression, to the constraints that are not rows.
+    """
+
+    sense: Literal["maximize", "minimize"]
+    objective: Floats
+    offset: float
+    matrix: csr_array
+    row_lower: Floats
+    row_upper: Floats
+    lower: Floats
+    upper: Floats
+    rows: Mapping[str, slice]
+    columns: Mapping[str, slice]
+    points: Mapping[str, Floats] = field(default_factory=dict)
+    nonlinear: tuple[Nonlinear, ...] = ()
+
+    def to_cvxpy(self) -> Any:
+        """The program as a `cvxpy.Problem`, with one variable in its `var_dict` for each block of columns."""
+        import cvxpy
+
+        x = cvxpy.hstack([cvxpy.Variable(part.stop - part.start, name=name) for name, part in self.columns.items()])
+        constraints = within(x, None, self.lower, self.upper)
+        for part in self.rows.values():
+            constraints += within(x, self.matrix[part], self.row_lower[part], self.row_upper[part])
+        constraints += [constraint for nonlinear in self.nonlinear for constraint in nonlinear(x)]
+        goal = cvxpy.Maximize if self.sense == "maximize" else cvxpy.Minimize
+        return cvxpy.Problem(goal(self.objective @ x + self.offset), constraints)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write a linear program to an MPS or LP file, by the ending of `path`."""
+        from lipopt.formulations.building.highs import Highs
+
+        path = Path(path)
+        if path.suffix not in (".mps", ".lp"):
+            raise InputError(f"The file's name must end in .mps or .lp, not {path.name!r}.")
+        if self.nonlinear:
+            raise InputError("This program has a cone or another nonlinear constraint. Use to_cvxpy() instead.")
+        highs = Highs(self.sense, self.offset)
+        highs.add_columns(self.objective, self.lower, self.upper)
+        highs.add_rows(self.matrix, self.row_lower, self.row_upper)
+        path.touch()
+        highs.write(path, _names(self.columns), _names(self.rows))
+
+    def negated(self) -> "Program":
+        """The program whose optimum is minus this one's."""
+        sense: Literal["maximize", "minimize"] = "minimize" if self.sense == "maximize" else "maximize"
+        return replace(self, sense=sense, objective=-self.objective, offset=-self.offset)
+
+    def reflected(self) -> "Program":
+        """The same program in the variables −x."""
+        return replace(
+            self,
+            objective=-self.objective,
+            row_lower=-self.row_upper,
+            row_upper=-self.row_lower,
+            lower=-self.upper,
+            upper=-self.lower,
+            nonlinear=tuple(map(_Reflected, self.nonlinear)),
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Program({self.sense}, {len(self.objective):,} columns: {_listing(self.columns)}; "
+            f"{len(self.row_lower):,} rows: {_listing(self.rows)}{'; nonlinear constraints' * bool(self.nonlinear)})"
+        )
+
+
+@dataclass(frozen=True)
+class _Reflected:
+    constraints: Nonlinear
+
+    def __call__(self, x: Any) -> list[Any]:
+        return self.constraints(-x)
+
+
+def within(x: Any, matrix: csr_array | None, lower: Floats, upper: Floats) -> list[Any]:
+    """cvxpy constraints that hold `matrix` @ x, or x itself, within its finite limits."""
+
+    def part(rows: Any) -> Any:
+        return x[rows] if matrix is None else matrix[rows] @ x
+
+    fixed = lower == upper
+    equal, above, below = map(np.flatnonzero, (fixed, ~fixed & (lower > -np.inf), ~fixed & (upper < np.inf)))
+    return [
+        *([part(equal) == upper[equal]] if equal.size else []),
+        *([part(above) >= lower[above]] if above.size else []),
+        *([part(below) <= upper[below]] if below.size else []),
+    ]
+
+
+def consecutive(sizes: Iterable[tuple[str, int]]) -> dict[str, slice]:
+    """Blocks of the given names and sizes, one after another, without the empty ones."""
+    blocks = {}
+    first = 0
+    for name, size in sizes:
+        if size:
+            blocks[name] = slice(first, first := first + size)
+    return blocks
+
+
+def _names(blocks: Mapping[str, slice]) -> list[str]:
+    return [f"{name}_{index}" for name, part in blocks.items() for index in range(part.stop - part.start)]
+
+
+def _listing(blocks: Mapping[str, slice]) -> str:
+    shown = [f"{name} {part.stop - part.start:,}" for name, part in blocks.items()]
+    return ", ".join(shown if len(shown) <= 6 else [*shown[:4], "...", shown[-1]])

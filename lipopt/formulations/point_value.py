@@ -1,0 +1,188 @@
+"""The point-value program: one variable for Q at each distinct anchor or query, in each layer.
+
+    maximise μ·Q   subject to the class's rows,   Q ≤ high,   Q(x_i) ≤ r_i + slack_i + γ P_i Q.
+
+With equality, the Bellman rows and the range also bind from below.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lipopt._utils.arrays import Floats, Indices
+from lipopt.errors import SolverError
+from lipopt.formulations.building.basis_rounding import allow_for_basis_rounding
+from lipopt.formulations.building.cone_rows import natural_units
+from lipopt.formulations.building.formulation import Formulation
+from lipopt.formulations.building.rows import Batch, Terms, Values, single_columns
+from lipopt.formulations.separation.families import CostRows, Listed, SpanRows, TangentRows
+from lipopt.geometry.points import Points
+from lipopt.rules.base import Condition, Cost
+from lipopt.rules.constraints import Constrained, Convexity, Spanned
+from lipopt.rules.pairwise import MetricCost
+from lipopt.rules.smooth import Curvature, gradient_limit
+from lipopt.system.bellman import BellmanSystem
+
+# The faster ways load numba, which a program below these sizes is spared.
+_SIFTED_ROWS = 1000
+_HULL_POINTS = 200
+
+
+def point_values(system: BellmanSystem, free_scale: bool = False) -> Formulation:
+    """The point-value program of `system`. With `free_scale`, one more variable multiplies the class's constants."""
+    formulation = _blank(system)
+    if free_scale:
+        formulation.scale = int(formulation.columns.add("scale", 1, lower=0.0)[0])
+    sets = [system.starts, *(layer.successors for layer in system.layers)]
+    times = [0, *map(system.following, range(len(system.layers)))]
+    query_columns: dict[int, Indices] = {}
+    for time, layer in enumerate(system.layers):
+        own = [index for index, at in enumerate(times) if at == time]
+        members = (system.anchors, *(sets[index].points for index in own))
+        # Layers and sides that share their points also share the features and constraints computed there.
+        points, places = system.starts.points.remember(members, partial(_distinct, members))
+        name = formulation.name("Q", time)
+        columns = formulation.columns.add(name, len(points), layer.low if system.equality else -np.inf, layer.high)
+        formulation.columns.points[name] = points.joined
+        formulation.anchors.append(columns[places[0]])
+        query_columns |= {index: columns[place] for index, place in zip(own, places[1:], strict=True)}
+        for condition in layer.conditions:
+            add_condition(formulation, time, condition, Values.plain(points, columns, anchors=int(places[0].max()) + 1))
+    formulation.queries = [Values.plain(queries.points, query_columns[index]) for index, queries in enumerate(sets)]
+    for time, columns in enumerate(formulation.anchors):
+        formulation.families[formulation.name("bellman", time)] = Listed(_bellman_rows(formulation, time, columns))
+    if not free_scale:
+        allow_for_basis_rounding(formulation)
+    return formulation
+
+
+def _blank(system: BellmanSystem) -> Formulation:
+    spans = all(isinstance(each.rule, Spanned) for layer in system.layers for each in layer.conditions)
+    if not spans or len(system.anchors) * len(system.layers) < _SIFTED_ROWS:
+        return Formulation(system)
+    from lipopt.formulations.separation.spans import Sifted
+
+    return Sifted(system)
+
+
+def _distinct(members: tuple[Points, ...]) -> tuple[Points, list[Indices]]:
+    """The distinct points of several sets, in order of first appearance, and where each set's points are."""
+    joined = np.concatenate([each.joined for each in members])
+    _, firsts, inverse = np.unique(joined, axis=0, return_index=True, return_inverse=True)
+    places = np.argsort(np.argsort(firsts))[inverse.ravel()]
+    points = Points(joined[np.sort(firsts)], members[0].state_dims)
+    return points, np.split(places, np.cumsum([len(each) for each in members[:-1]]))
+
+
+def _bellman_rows(formulation: Formulation, time: int, anchors: Indices) -> Batch:
+    system = formulation.system
+    layer = system.layers[time]
+    each = np.arange(len(anchors))
+    ahead = Terms(layer.successors.owners, formulation.queries[time + 1].columns, layer.successors.weights)
+    terms = [Terms(each, anchors, np.ones(len(each))), ahead.times(-system.gamma)]
+    lower = -layer.slack if system.equality else -np.inf
+    return Batch.of(terms, each, lower, layer.slack, system.rewards, time * len(each) + each)
+
+
+def add_condition(formulation: Formulation, time: int, condition: Condition, q: Values) -> None:
+    """Add the rows, and any variables, by which one condition limits the values `q` of layer `time`."""
+    rule = condition.rule
+    values = q.less(condition.offset(q.points))
+    families = formulation.families
+    if isinstance(rule, Cost):
+        families[formulation.name("pairs", time)] = CostRows(rule, values, values, formulation.kept_pairs)
+        if formulation.system.equality and isinstance(rule, MetricCost) and rule.locality is not None:
+            # A local constant belongs to the pair's first point, and limits a fall from there as well as a rise.
+            negated = values.negated()
+            falls = CostRows(rule.mirrored(), negated, negated, formulation.kept_pairs)
+            families[formulation.name("pairs", time)] = falls
+    elif isinstance(rule, Curvature):
+        name = formulation.name("gradient", time)
+        bend = rule.constant / 2
+        family = TangentRows(name, formulation.columns, values, values, rule.metric, -bend, bend)
+        limit = gradient_limit(condition, rule, formulation.system.layers[time].conditions)
+        formulation.columns.lower[family.gradients], formulation.columns.upper[family.gradients] = -limit, limit
+        families[formulation.name("smooth", time)] = family
+    elif isinstance(rule, Convexity):
+        name = formulation.name("gradient", time)
+        bends = (-np.inf, 0.0) if rule.convex else (0.0, np.inf)
+        family = _convexity_rows(len(values))(name, formulation.columns, values, values, rule.metric, *bends)
+        families[formulation.name("tangents", time)] = family
+    elif isinstance(rule, Spanned):
+        _add_span(formulation, time, rule, values)
+    elif isinstance(rule, Constrained):
+        _add_constraints(formulation, time, rule, values)
+    else:
+        raise SolverError(f"No program is known for a class whose rule is a {type(rule).__name__}.")
+
+
+def _convexity_rows(points: int) -> type[TangentRows]:
+    if points < _HULL_POINTS:
+        return TangentRows
+    from lipopt.formulations.separation.convex import HullRows
+
+    return HullRows
+
+
+def _add_span(formulation: Formulation, time: int, rule: Spanned, values: Values) -> None:
+    basis = values.points.remember(rule.basis, lambda: rule.basis(values.points))
+    basis = basis._replace(tolerance=rule.factor * basis.tolerance)
+    if rule.in_ball and rule.factor == 0:
+        basis = basis._replace(values=basis.values[:, :0])
+    family = SpanRows(formulation.name(f"{rule.name}_own", time), formulation.columns, values, basis)
+    formulation.families[formulation.name(rule.name, time)] = family
+    if rule.in_ball and basis.values.size:
+        columns = formulation.columns
+        # A cone's rows share one scale, so its variables must too.
+        columns.units[family.weights] = columns.units[family.weights].min()
+        if formulation.scale is None:
+            # The ball implies these limits, at which a proof can charge its residuals.
+            columns.lower[family.weights] = -rule.factor
+            columns.upper[family.weights] = rule.factor
+        formulation.nonlinear.append(_Placed(_unit_ball, family.weights, 0.0, rule.factor, formulation.scale))
+
+
+def _unit_ball(weights: Any, scale: Any) -> list[Any]:
+    import cvxpy
+
+    return [cvxpy.norm(weights) <= scale]
+
+
+def _add_constraints(formulation: Formulation, time: int, rule: Constrained, values: Values) -> None:
+    name = formulation.name(rule.name, time)
+    if rule.factor == 0:
+        formulation.families[name] = Listed(single_columns(values.columns, 0.0, 0.0, -values.constant))
+        return
+    given = values.points.remember(rule.constraints, lambda: rule.constraints(values.points))
+    matrix = given.matrix.tocoo()
+    count = len(values)
+    terms = Terms(matrix.row.astype(np.intp), matrix.col.astype(np.intp), matrix.data * np.sign(rule.factor))
+    known = np.append(np.ones(count), np.zeros(matrix.shape[1] - count))
+    units = natural_units(given.matrix, known)[count:]
+    own = formulation.columns.add(formulation.name(f"{rule.name}_own", time), len(units), units=units)
+    columns = np.append(values.columns, own)
+    shift = np.append(values.constant, np.zeros(len(own)))
+    centre = -np.sign(rule.factor) * (given.matrix @ shift)
+    lower, upper = given.lower * abs(rule.factor), given.upper * abs(rule.factor)
+    rows = Batch.of([terms._replace(column=columns[terms.column])], np.arange(len(lower)), lower, upper, centre)
+    formulation.families[name] = Listed(rows, lazy=True)
+    if given.nonlinear is not None:
+        formulation.nonlinear.append(_Placed(given.nonlinear, columns, shift, rule.factor, formulation.scale))
+
+
+@dataclass(frozen=True, eq=False)
+class _Placed:
+    """A class's nonlinear constraints, on the program's columns."""
+
+    constraints: Callable[[Any, Any], list[Any]]
+    columns: Indices
+    shift: Floats | float
+    factor: float
+    scale: int | None
+
+    def __call__(self, x: Any) -> list[Any]:
+        scale = 1.0 if self.scale is None else x[self.scale]
+        return self.constraints((x[self.columns] + self.shift) / self.factor, scale)

@@ -1,0 +1,1 @@
+"""Pairs of a state and an action, and the distances between them."""

@@ -1,0 +1,1 @@
+"""What a function class compiles to. Solvers read only these."""

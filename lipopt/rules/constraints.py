@@ -1,0 +1,147 @@
+"""Rules that give no envelope, and reach a solver only as constraints on Q's values at the points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lipopt._utils.arrays import Floats
+from lipopt._utils.validation import as_floats
+from lipopt.errors import InputError
+from lipopt.geometry.metrics import Norm
+from lipopt.geometry.points import Points
+from lipopt.rules.base import Rule
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Linear constraints `lower` ≤ `matrix` @ x ≤ `upper` on a function's values at N points.
+
+    Parameters
+    ----------
+    matrix : (k, N + extra), dense or sparse
+        x holds the N values, and then any number of free variables of the class's own.
+    lower, upper : float or (k,)
+    """
+
+    matrix: Any
+    lower: ArrayLike = -np.inf
+    upper: ArrayLike = np.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Constraints:
+    """Checked `Rows`, and perhaps nonlinear constraints as well.
+
+    `nonlinear(x, scale)` gives the cvxpy constraints under which x / scale meets them. The scale is the number 1,
+    except that it is a variable when the smallest consistent one is sought.
+    """
+
+    matrix: Any
+    lower: Floats
+    upper: Floats
+    nonlinear: Callable[[Any, Any], list[Any]] | None = None
+
+    @staticmethod
+    def of(name: str, rows: Rows, values: int) -> "Constraints":
+        """Check the `rows` that a class called `name` gave for so many `values`."""
+        from scipy import sparse
+
+        if not isinstance(rows, Rows):
+            raise InputError(f"{name} must give Rows(matrix, lower, upper), not {type(rows).__name__}.")
+        given: Any = rows.matrix if sparse.issparse(rows.matrix) else as_floats(f"the matrix of {name}", rows.matrix)
+        if given.ndim != 2 or given.shape[1] < values:
+            raise InputError(
+                f"The matrix of {name} has shape {given.shape}. It needs a column for each of the {values} points."
+            )
+        matrix = sparse.csr_array(given, dtype=np.float64)
+        limits = [as_floats(f"the limits of {name}", limit) for limit in (rows.lower, rows.upper)]
+        if any(limit.shape not in ((), matrix.shape[:1]) for limit in limits):
+            raise InputError(f"Each limit of {name} must be one number, or one for each of {matrix.shape[0]} rows.")
+        lower, upper = (np.broadcast_to(limit, matrix.shape[0]) for limit in limits)
+        if not np.isfinite(matrix.data).all():
+            raise InputError(f"The matrix of {name} holds NaN or infinity.")
+        if (odd := np.flatnonzero(~((lower <= upper) & (lower < np.inf) & (upper > -np.inf)))).size:
+            raise InputError(
+                f"Row {odd[0]} of {name} has the limits ({lower[odd[0]]:g}, {upper[odd[0]]:g}), which nothing meets."
+            )
+        return Constraints(matrix, lower, upper)
+
+
+@dataclass(frozen=True)
+class Constrained(Rule):
+    """f = factor · g, for some g whose values at any points meet `constraints(points)`."""
+
+    name: str
+    constraints: Callable[[Points], Constraints]
+    factor: float = 1.0
+
+    @property
+    def extent(self) -> float:
+        return abs(self.factor)
+
+    def mirrored(self) -> "Constrained":
+        return replace(self, factor=-self.factor)
+
+    def scaled(self, factor: float) -> "Constrained":
+        return replace(self, factor=self.factor * factor)
+
+
+class Basis(NamedTuple):
+    """k functions at N points.
+
+    Attributes
+    ----------
+    values : (N, k)
+    tolerance : (N,)
+        How far a member of the class can be from their span, at a factor of 1.
+    rounding : (k,)
+        How far each function's values can be off, if that is much more than their last digit.
+    """
+
+    values: Floats
+    tolerance: Floats
+    rounding: Floats | None = None
+
+
+@dataclass(frozen=True)
+class Spanned(Rule):
+    """|f − basis · w| ≤ factor · tolerance for some weights w, and ‖w‖ ≤ factor as well if they lie `in_ball`."""
+
+    name: str
+    basis: Callable[[Points], Basis]
+    factor: float
+    in_ball: bool = False
+
+    @property
+    def extent(self) -> float:
+        return abs(self.factor)
+
+    def mirrored(self) -> "Spanned":
+        return self
+
+    def scaled(self, factor: float) -> "Spanned":
+        return replace(self, factor=self.factor * factor)
+
+
+@dataclass(frozen=True)
+class Convexity(Rule):
+    """f is convex, or else concave, among the points that `metric` gives the same label."""
+
+    convex: bool
+    metric: Norm
+
+    grows_with_scale = True
+    needs_gradients = True
+
+    @property
+    def thread_safe(self) -> bool:
+        return self.metric.built_in
+
+    def mirrored(self) -> "Convexity":
+        return replace(self, convex=not self.convex)
+
+    def scaled(self, factor: float) -> "Convexity":
+        return self

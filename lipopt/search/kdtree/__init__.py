@@ -1,0 +1,1 @@
+"""The compiled search over a k-d tree of the anchors."""

@@ -1,0 +1,152 @@
+"""The search over a k-d tree of the anchors, on all cores."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from lipopt._utils.arrays import Floats
+from lipopt._utils.runtime import Runtime
+from lipopt.geometry.metrics import Norm
+from lipopt.geometry.points import Points
+from lipopt.rules.pairwise import RADIUS_ROUNDING, MetricCost
+from lipopt.search.candidates import Shortlist
+from lipopt.search.kdtree.groups import groups_of
+from lipopt.search.kdtree.nodes import Heights, Tree, anchor_tree, heights_of, in_packets, partition_of
+from lipopt.search.kdtree.simd import WIDTH, aligned
+from lipopt.search.kdtree.traverse import PACKET_ROWS, TABLE_SHIFT, CostForm, Packets, Scratch, search_packets
+
+# Past the time limit, a packet visits only its nearest few leaves.
+_HURRIED_LEAVES = 4
+# With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
+# The search for the smallest consistent constant gains most.
+_WORTH_REBUILDING = 0.55
+# The coordinates of a tree that no longer fits the processor's cache.
+_LARGE_TREE = 30_000
+# Laying out this many queries outlasts the waking of a thread, and so does a chunk of this many packets times
+# their dimension squared, or of packets times the tree's coordinates.
+_WORTH_A_THREAD = 3000
+_CHUNK_EFFORT = 2048
+_CHUNK_COORDINATES = 300_000
+# A curve is tabulated from 2⁻¹⁶⁰ to 2⁶⁴, in under 2 MB. Beyond that its table steers less well, and that is all.
+_TABLE_OCTAVES = range(-160, 64)
+# A slope within this factor of 1 can divide a bound, and the result be squared, without overflow.
+_MODERATE_SLOPE = 1e100
+_NONE = np.zeros(0)
+
+
+class TreeSearch:
+    """A `Search` in one metric. Each call starts from the choices of the one before.
+
+    Later queries can differ from the first, as under a time-varying policy, and then keep their packets.
+    """
+
+    def __init__(self, metric: Norm, anchors: Points, queries: Points, runtime: Runtime) -> None:
+        self._metric = metric
+        self._anchors = anchors
+        self._runtime = runtime
+        if len(queries) >= _WORTH_A_THREAD:
+            builders: list[Callable[[], object]] = [
+                partial(anchor_tree, metric, anchors),
+                partial(in_packets, metric, queries),
+            ]
+            runtime.map(lambda build: build(), builders)
+        self._tree = anchor_tree(metric, anchors)
+        self._groups = anchors.remember(("groups", metric), lambda: groups_of(self._tree))
+        packets = partition_of(metric, queries)
+        self._order = packets.order
+        self._edges = packets.edges
+        self._hints = np.full(len(queries), -1, np.intp)
+        # A chunk must outlast the waking of a thread. A packet costs more in high dimension, up to the whole tree.
+        least = max(_CHUNK_EFFORT // len(self._tree.scales) ** 2, _CHUNK_COORDINATES // self._tree.points.size)
+        self._chunks = runtime.chunks(len(self._edges) - 1, least)
+        self._queries = queries
+        self._coordinates = in_packets(metric, queries)
+        self._cost: MetricCost | None = None
+        self._heights: Heights | None = None
+
+    def shortlist_length(self, queries: Points) -> int:
+        # The slower a search is, the more a longer list saves.
+        return min(max(len(self._tree.scales), 4), 12)
+
+    def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
+        tree = self._tree
+        runtime = self._runtime
+        if tree.points.size >= _LARGE_TREE and queries is self._queries:
+            live = np.flatnonzero(q < np.inf)
+            if 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
+                smaller = TreeSearch(self._metric, self._anchors[live], queries, runtime)
+                found = smaller.find(cost, queries, q[live], ceiling, length)
+                return Shortlist(live.astype(np.int32).take(found.anchors), found.costs)
+        if cost is not self._cost and cost != self._cost:
+            self._cost = cost
+            self._form = _form_of(cost, self._metric, self._anchors)
+        self._heights = heights = heights_of(tree, q, self._heights)
+        given = tree, self._groups, heights, heights.least.take(self._groups.members), self._form
+        if queries is not self._queries:
+            self._queries = queries
+            self._coordinates = self._metric.coordinates(queries).take(self._order, axis=0)
+        found = Shortlist.empty(len(queries), length)
+        packets = Packets(self._coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
+
+        def search(chunk: range) -> None:
+            packet = chunk.start
+            scratch = _scratch_for(tree, length)
+            while packet < chunk.stop:
+                leaves = _HURRIED_LEAVES if runtime.expired() else len(tree.rows)
+                packet = search_packets(*given, packets, found, scratch, packet, chunk.stop, leaves)
+
+        runtime.map(search, self._chunks)
+        return found
+
+
+def _scratch_for(tree: Tree, length: int) -> Scratch:
+    dims = len(tree.scales)
+    most_pending = WIDTH * tree.depth
+    return Scratch(
+        lanes=aligned(PACKET_ROWS + dims),
+        box=np.empty((dims + 1, 2)),
+        values=np.empty((WIDTH, length)),
+        costs=np.empty((WIDTH, length)),
+        places=np.empty((WIDTH, length), np.intp),
+        stack=np.empty(most_pending, np.intp),
+        bounds=np.empty(most_pending),
+    )
+
+
+def _form_of(cost: MetricCost, metric: Norm, anchors: Points) -> CostForm:
+    blocks = metric.blocks(anchors)
+    dims = cost.dims(anchors)
+    table, first_knot = (_NONE, 0) if cost.curve is None else _tabulate(cost.curve)
+    limits = np.stack(cost.directions.limits(dims), axis=1) if cost.directions else np.zeros((0, 2))
+    moderate = all(1 / _MODERATE_SLOPE < slope < _MODERATE_SLOPE for slope in cost.slopes)
+    plain = moderate and cost.curve is None and cost.locality is None and not cost.directions and cost.ceiling == np.inf
+    return CostForm(
+        two_lengths=True if len(blocks) == 2 or not plain else None,
+        general=None if plain else True,
+        split=blocks[0].stop,
+        slopes=cost.slopes,
+        ceiling=cost.ceiling,
+        curve_slopes=cost.curve_slopes,
+        table=table,
+        first_knot=first_knot,
+        limits=limits,
+    )
+
+
+def _tabulate(curve: Callable[[Floats], Floats]) -> tuple[Floats, int]:
+    """A curve at the kernel's knots. The table only steers the choice: the checker prices it exactly."""
+    first, stop = (
+        int(np.float64(2.0**end).view(np.int64)) >> TABLE_SHIFT for end in (_TABLE_OCTAVES.start, _TABLE_OCTAVES.stop)
+    )
+    with np.errstate(over="ignore"):
+        return np.array(curve((np.arange(first, stop) << TABLE_SHIFT).view(np.float64))), first
+
+
+def _locality(cost: MetricCost, queries: Points) -> tuple[Floats, Floats]:
+    """Each query's factor, and a radius that the checker will agree with, as a strict limit."""
+    if cost.locality is None:
+        return _NONE, _NONE
+    factor = np.array(queries.column(cost.locality.factor))
+    radius = np.nextafter(queries.column(cost.locality.radius) * (1 + RADIUS_ROUNDING / 2), np.inf)
+    return factor, np.where(factor < np.inf, radius, 0.0)

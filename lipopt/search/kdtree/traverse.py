@@ -1,0 +1,419 @@
+"""The compiled search: a packet of nearby queries walks the anchors' tree together.
+
+Each step fills the lanes with whichever is many. A group's members, or a leaf's anchors, meet the packet's box, which
+rules most of them out at once. The packet's queries then meet each member that is left, and skip it when its smallest
+q, plus the cost of reaching its box, beats no query's best so far. Last, a leaf's anchors meet each query that they
+might serve. In high dimension little is skipped, and the same walk is a tiled pass over all pairs.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.jit import inlined, kernel
+from lipopt.search.candidates import Shortlist
+from lipopt.search.kdtree.groups import Groups
+from lipopt.search.kdtree.nodes import Heights, Tree
+from lipopt.search.kdtree.simd import (
+    WIDTH,
+    Lanes,
+    absolute,
+    first_lane,
+    if_less,
+    largest,
+    load,
+    maximum,
+    minimum,
+    smallest,
+    spread,
+    sqrt,
+    store,
+    which_less,
+)
+
+TABLE_SHIFT = 42
+"""A curve's table has a knot at each float whose lowest `TABLE_SHIFT` bits are 0: 1,024 to an octave."""
+
+# Coordinates visited in one call: a few hundredths of a second, so that Python can look at the clock.
+_EFFORT = 10_000_000
+
+# Rows of the packet's lanes. The queries' coordinates follow them.
+_BEST, _FACTOR, _RADIUS, _COSTS, _VALUES, PACKET_ROWS = range(6)
+# Columns of the packet's box.
+_LOW, _HIGH = range(2)
+
+# An unsigned index spares numba the test for a negative one.
+_at = np.uintp
+# Not the literal 0, for which numba would compile each helper a second time.
+_FIRST: Any = np.intp(0)
+
+
+class CostForm(NamedTuple):
+    """A `MetricCost` in plain numbers.
+
+    numba compiles a kernel for each combination of types, so a switch that is None or True, and not False or
+    True, costs nothing in the inner loops.
+
+    Attributes
+    ----------
+    two_lengths, split
+        Whether the coordinates from `split` on make a second length.
+    general
+        None if the cost is just `slopes` times the lengths, with slopes of moderate size.
+    table, first_knot
+        The curve, or an empty table.
+    limits : (d, 2)
+        The interval to which each offset is clipped, or no rows.
+    """
+
+    two_lengths: bool | None
+    general: bool | None
+    split: int
+    slopes: tuple[float, float]
+    ceiling: float
+    curve_slopes: tuple[float, float]
+    table: Floats
+    first_knot: int
+    limits: Floats
+
+
+class Packets(NamedTuple):
+    """The queries. Without a locality, `factor` and `radius` are empty.
+
+    `coordinates` and `hints` are in packet order. A hint is the leaf that served the query last, or −1.
+    """
+
+    coordinates: Floats
+    order: Indices
+    edges: Indices
+    factor: Floats
+    radius: Floats
+    ceiling: Floats
+    hints: Indices
+
+
+class Scratch(NamedTuple):
+    """One thread's memory.
+
+    Attributes
+    ----------
+    lanes
+        The packet.
+    box : (d + 1, 2)
+        The range of each of its coordinates, and then its least factor and largest radius.
+    values, costs, places : (WIDTH, length)
+        Each query's leading anchors.
+    stack, bounds
+        The nodes still to be visited, and a lower bound on what each can offer.
+    """
+
+    lanes: Floats
+    box: Floats
+    values: Floats
+    costs: Floats
+    places: Indices
+    stack: Indices
+    bounds: Floats
+
+
+@inlined
+def _add_square(square: Lanes, offset: Lanes, form: CostForm, c: int | np.uintp) -> Lanes:
+    if form.general is not None and len(form.limits):
+        offset = minimum(maximum(offset, form.limits[c, 0]), form.limits[c, 1])
+    return square + offset * offset
+
+
+@inlined
+def _square_to_box(lanes: Floats, tree: Tree, node: int, first: int, stop: int, form: CostForm) -> Lanes:
+    """The squared length from each query to a node's box."""
+    square = spread(0.0)
+    for c in range(_at(first), _at(stop)):
+        z = load(lanes, _at(PACKET_ROWS) + c)
+        nearest = minimum(maximum(z, tree.boxes[_at(node), c, 0]), tree.boxes[_at(node), c, 1])
+        square = _add_square(square, z - nearest, form, c)
+    return square
+
+
+@inlined
+def _square_from_packet(
+    box: Floats, lows: Floats, highs: Floats, row: int, first: int, stop: int, form: CostForm
+) -> Lanes:
+    """The squared length from the packet's box to each of the boxes that start at `row` of `lows` and `highs`."""
+    square = spread(0.0)
+    for c in range(_at(first), _at(stop)):
+        offset = maximum(
+            box[c, _LOW] - load(highs, _at(row) + c), minimum(box[c, _HIGH] - load(lows, _at(row) + c), 0.0)
+        )
+        square = _add_square(square, offset, form, c)
+    return square
+
+
+@inlined
+def _square_to_leaf(lanes: Floats, query: int, tree: Tree, leaf: int, first: int, stop: int, form: CostForm) -> Lanes:
+    """The squared length from one query to each of a leaf's anchors."""
+    row = _at(leaf * len(tree.scales))
+    c = _at(first)
+    k = _at(query)
+    # Two sums, so that one addition need not wait for the last.
+    even, odd = spread(0.0), spread(0.0)
+    while c + _at(1) < _at(stop):
+        following = c + _at(1)
+        even = _add_square(even, lanes[_at(PACKET_ROWS) + c, k] - load(tree.points, row + c), form, c)
+        odd = _add_square(
+            odd, lanes[_at(PACKET_ROWS) + following, k] - load(tree.points, row + following), form, following
+        )
+        c += _at(2)
+    if c < _at(stop):
+        even = _add_square(even, lanes[_at(PACKET_ROWS) + c, k] - load(tree.points, row + c), form, c)
+    return even + odd
+
+
+@inlined
+def _weigh(u: Lanes, v: Lanes, slopes: tuple[float, float]) -> Lanes:
+    # Taking the maximum turns the NaN of 0 · ∞ into 0.
+    return maximum(u * slopes[0], 0.0) + maximum(v * slopes[1], 0.0)
+
+
+@inlined
+def _look_up(argument: Lanes, lanes: Floats, form: CostForm) -> Lanes:
+    """The tabulated curve, interpolated. A float's leading bits are its knot, and the rest its fraction."""
+    store(lanes, _COSTS, argument)
+    for lane in range(WIDTH):
+        bits = np.float64(lanes[_COSTS, lane]).view(np.int64)
+        knot = _at(min(max(int(bits >> TABLE_SHIFT) - form.first_knot, 0), len(form.table) - 2))
+        fraction = (bits & ((1 << TABLE_SHIFT) - 1)) * 2.0**-TABLE_SHIFT
+        below, above = form.table[knot], form.table[knot + _at(1)]
+        lanes[_COSTS, lane] = below + fraction * (above - below) if bits > 0 else 0.0
+    return load(lanes, _COSTS)
+
+
+@inlined
+def _cost(
+    u: Lanes, v: Lanes, factor: Lanes, radius: Lanes, lanes: Floats, form: CostForm, general: bool | None
+) -> Lanes:
+    # As an argument of its own, `general` spares numba the compiling of the branch that is not taken.
+    if general is None:
+        return u * form.slopes[0] if form.two_lengths is None else u * form.slopes[0] + v * form.slopes[1]
+    cost = minimum(_weigh(u, v, form.slopes), form.ceiling)
+    if len(form.table):
+        cost += _look_up(_weigh(u, v, form.curve_slopes), lanes, form)
+    return if_less(u + v, radius, maximum(cost * factor, 0.0), np.inf)
+
+
+@inlined
+def _within(square: Lanes, v: Lanes, room: Lanes, form: CostForm) -> int:
+    """The lanes whose plain cost is less than `room`. Square roots are slow, and this spares one."""
+    if form.two_lengths is not None:
+        room -= v * form.slopes[1]
+    reach = room * (1.0 / form.slopes[0])
+    return int(which_less(square, reach * absolute(reach)))
+
+
+@inlined
+def _least_costs(lows: Floats, highs: Floats, index: int, scratch: Scratch, form: CostForm) -> Lanes:
+    """A lower bound on the cost from any query of the packet to each box of group or leaf number `index`."""
+    box = scratch.box
+    dims = lows.shape[1]
+    v = spread(0.0)
+    u = sqrt(_square_from_packet(box, lows, highs, index * dims, _FIRST, form.split, form))
+    if form.two_lengths is not None:
+        v = sqrt(_square_from_packet(box, lows, highs, index * dims, form.split, dims, form))
+    return _cost(u, v, spread(box[_at(dims), _LOW]), spread(box[_at(dims), _HIGH]), scratch.lanes, form, form.general)
+
+
+@inlined
+def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: CostForm) -> int:
+    """The queries whose best an anchor in `node` might beat."""
+    dims = len(tree.scales)
+    v = spread(0.0)
+    square = _square_to_box(lanes, tree, node, _FIRST, form.split, form)
+    if form.two_lengths is not None:
+        if form.general is None and form.split == dims - 1:
+            z = load(lanes, PACKET_ROWS + form.split)
+            v = maximum(
+                maximum(tree.boxes[_at(node), _at(form.split), 0] - z, z - tree.boxes[_at(node), _at(form.split), 1]),
+                0.0,
+            )
+        else:
+            v = sqrt(_square_to_box(lanes, tree, node, form.split, dims, form))
+    room = load(lanes, _BEST) - heights.least[_at(node)]
+    if form.general is None:
+        return _within(square, v, room, form)
+    return int(
+        which_less(_cost(sqrt(square), v, load(lanes, _FACTOR), load(lanes, _RADIUS), lanes, form, form.general), room)
+    )
+
+
+@inlined
+def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch, form: CostForm) -> None:
+    """Let a leaf's anchors join one query's leading ones."""
+    lanes = scratch.lanes
+    values = scratch.values
+    k = _at(query)
+    dims = len(tree.scales)
+    last = _at(values.shape[1] - 1)
+    v = spread(0.0)
+    square = _square_to_leaf(lanes, query, tree, leaf, _FIRST, form.split, form)
+    if form.two_lengths is not None:
+        if form.general is None and form.split == dims - 1:
+            v = absolute(lanes[_at(PACKET_ROWS + form.split), k] - load(tree.points, leaf * dims + form.split))
+        else:
+            v = sqrt(_square_to_leaf(lanes, query, tree, leaf, form.split, dims, form))
+    q = load(heights.q, leaf)
+    if form.general is None and not _within(square, v, values[k, last] - q, form):
+        return
+    costs = _cost(sqrt(square), v, spread(lanes[_FACTOR, k]), spread(lanes[_RADIUS, k]), lanes, form, form.general)
+    totals = costs + q
+    store(lanes, _COSTS, costs)
+    store(lanes, _VALUES, totals)
+    # With one place to fill, only the smallest can take it.
+    entering = which_less(totals, values[k, last]) & (-1 if last else ~which_less(smallest(totals), totals))
+    while entering:
+        lane = _at(first_lane(entering))
+        entering &= entering - 1
+        value = lanes[_VALUES, lane]
+        place = last
+        if value < values[k, last]:
+            while place and value < values[k, place - _at(1)]:
+                above = place - _at(1)
+                values[k, place] = values[k, above]
+                scratch.costs[k, place] = scratch.costs[k, above]
+                scratch.places[k, place] = scratch.places[k, above]
+                place = above
+            values[k, place] = value
+            scratch.costs[k, place] = lanes[_COSTS, lane]
+            scratch.places[k, place] = leaf * WIDTH + np.intp(lane)
+    lanes[_BEST, k] = values[k, 0]
+
+
+@inlined
+def _open_group(
+    groups: Groups, least: Floats, head: int, worst: float, bottom: int, scratch: Scratch, form: CostForm
+) -> int:
+    """Stack the members whose bound is under `worst` from `bottom` up, the lowest on top, and return the new top."""
+    stack = scratch.stack
+    bounds = scratch.bounds
+    top = bottom
+    group = groups.headed[_at(head)]
+    totals = _least_costs(groups.lows, groups.highs, group, scratch, form) + load(least, group)
+    store(scratch.lanes, _VALUES, totals)
+    members = which_less(totals, worst)
+    while members:
+        lane = _at(first_lane(members))
+        place = top
+        bound = scratch.lanes[_VALUES, lane]
+        members &= members - 1
+        top += 1
+        while place > bottom and bounds[_at(place - 1)] < bound:
+            stack[_at(place)] = stack[_at(place - 1)]
+            bounds[_at(place)] = bounds[_at(place - 1)]
+            place -= 1
+        stack[_at(place)] = groups.members[_at(group), lane]
+        bounds[_at(place)] = bound
+    return top
+
+
+@inlined
+def _take_up(tree: Tree, packets: Packets, first: int, count: int, scratch: Scratch) -> None:
+    """Put a packet in the lanes. Those left over get a best that nothing beats."""
+    lanes = scratch.lanes
+    local = len(packets.factor) > 0
+    for lane in range(WIDTH):
+        position = _at(first + min(lane, count - 1))
+        k = _at(packets.order[position])
+        lanes[_BEST, lane] = packets.ceiling[k] if lane < count else -np.inf
+        lanes[_FACTOR, lane] = packets.factor[k] if local else 1.0
+        lanes[_RADIUS, lane] = packets.radius[k] if local else np.inf
+        for c in range(len(tree.scales)):
+            lanes[PACKET_ROWS + c, lane] = (packets.coordinates[position, c] - tree.origin[c]) * tree.scales[c]
+        for place in range(scratch.values.shape[1]):
+            scratch.values[lane, place] = packets.ceiling[k]
+            scratch.places[lane, place] = -1
+    box = scratch.box
+    dims = len(tree.scales)
+    for c in range(dims):
+        box[c, _LOW] = smallest(load(lanes, PACKET_ROWS + c))
+        box[c, _HIGH] = largest(load(lanes, PACKET_ROWS + c))
+    box[dims, _LOW] = smallest(load(lanes, _FACTOR))
+    box[dims, _HIGH] = largest(load(lanes, _RADIUS))
+
+
+@inlined
+def _put_down(tree: Tree, packets: Packets, first: int, count: int, found: Shortlist, scratch: Scratch) -> None:
+    for lane in range(count):
+        k = _at(packets.order[first + lane])
+        packets.hints[first + lane] = scratch.places[lane, 0] // WIDTH
+        for place in range(found.costs.shape[1]):
+            j = scratch.places[lane, place]
+            if j >= 0:
+                found.anchors[k, place] = tree.rows[j // WIDTH, j % WIDTH]
+                found.costs[k, place] = scratch.costs[lane, place]
+
+
+@kernel
+def search_packets(
+    tree: Tree,
+    groups: Groups,
+    heights: Heights,
+    member_least: Floats,
+    form: CostForm,
+    packets: Packets,
+    found: Shortlist,
+    scratch: Scratch,
+    packet: int,
+    stop: int,
+    most_leaves: int,
+) -> int:
+    """Search from `packet` towards `stop`, in at most `most_leaves` leaves each, and return the next packet.
+
+    `member_least` (groups, WIDTH) repeats `heights.least` for the groups' members.
+    """
+    lanes = scratch.lanes
+    stack = scratch.stack
+    bounds = scratch.bounds
+    hints = packets.hints
+    effort = 0
+    while packet < stop and effort < _EFFORT:
+        first = packets.edges[packet]
+        count = packets.edges[packet + 1] - first
+        _take_up(tree, packets, first, count, scratch)
+        for query in range(count):
+            if hints[first + query] >= 0:
+                _offer(tree, heights, hints[first + query], query, scratch, form)
+
+        stack[0] = 0
+        bounds[0] = -np.inf
+        pending = 1
+        leaves = 0
+        worst = largest(load(lanes, _BEST))
+        while pending and leaves < most_leaves:
+            pending -= 1
+            node = stack[_at(pending)]
+            if bounds[_at(pending)] >= worst:
+                continue
+            queries = _might_serve(tree, heights, node, lanes, form)
+            if not queries:
+                continue
+            left = tree.child[_at(node)]
+            if left > 0:
+                pending = _open_group(groups, member_least, node, worst, pending, scratch, form)
+                continue
+            leaves += 1
+            leaf = -1 - left
+            # Testing the leaf's anchors against the whole packet pays from three queries on.
+            rest = queries & (queries - 1)
+            if rest & (rest - 1):
+                totals = _least_costs(tree.points, tree.points, leaf, scratch, form) + load(heights.q, leaf)
+                queries &= which_less(smallest(totals), load(lanes, _BEST))
+            while queries:
+                query = first_lane(queries)
+                queries &= queries - 1
+                if hints[_at(first + query)] != leaf:
+                    _offer(tree, heights, leaf, query, scratch, form)
+            worst = largest(load(lanes, _BEST))
+
+        _put_down(tree, packets, first, count, found, scratch)
+        effort += (leaves + 1) * WIDTH * len(tree.scales)
+        packet += 1
+    return packet

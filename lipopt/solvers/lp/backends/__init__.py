@@ -1,0 +1,1 @@
+"""The numerical solvers, behind one interface. They propose duals, and our own code checks them."""

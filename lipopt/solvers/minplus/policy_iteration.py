@@ -1,0 +1,165 @@
+"""Howard's policy iteration, for a discounted system.
+
+The fixed point  v_k = min(high, min_j q_j + c(z_k, x_j)),  q = r + slack + γ P v  is the Bellman equation of
+a decision process whose action is the choice of anchor. The "policy" here is that choice, never the user's policy.
+The value of every choice is a valid bound, so stopping early or searching roughly costs only width.
+"""
+
+import numpy as np
+
+from lipopt._utils.arrays import EPSILON, Floats
+from lipopt._utils.runtime import Runtime
+from lipopt.certificates.certificate import Choice
+from lipopt.certificates.check import price_successors
+from lipopt.rules.smooth import smooth_conditions
+from lipopt.search.envelope import Envelope, expected_pairs
+from lipopt.solvers.minplus.candidate_iteration import settle
+from lipopt.solvers.minplus.finite_start import finite_start
+from lipopt.solvers.minplus.policy_evaluation import Backup, choice_values
+from lipopt.system.bellman import BellmanSystem
+
+# With several queries or anchors to a row, evaluation is iterative, and later rounds refine it anyway.
+_ROUND_ACCURACY = 1e-6
+
+
+class PolicyIteration:
+    """One side's iteration, to within `tol` of the optimum.
+
+    Attributes
+    ----------
+    estimates
+        The bound on the return after each round, before any proof.
+    exact_searches
+        How many searches looked at every anchor.
+    """
+
+    # It takes tens of rounds. Many more mean that rounding keeps it from settling.
+    most_rounds = 500
+
+    def __init__(self, system: BellmanSystem, tol: float, runtime: Runtime) -> None:
+        self.system = system
+        self.layer = system.layers[0]
+        self.runtime = runtime
+        self.estimates: list[float] = []
+        self.exact_searches = 0
+        self._tol = tol
+        self._allowed = self._allowed_change(0.0)
+        self._rounding = _Rounding(system)
+        self._envelope = Envelope(system.anchors, runtime, expected_pairs(system), repeated=True)
+        self._start_envelope = Envelope(system.anchors, runtime, expected_pairs(system), repeated=True)
+
+    def run(self, backup: Backup) -> tuple[Backup, bool]:
+        """The last backup, and whether its choice is optimal."""
+        for _ in range(self.most_rounds):
+            q = self._evaluate(backup)
+            del backup  # The search is the peak of a solve's memory.
+            backup = self._improve(q)
+            unchanged = self._is_unchanged(backup)
+            if self.runtime.expired():
+                break
+            if unchanged:
+                return backup, True
+        return backup, False
+
+    def first_backup(self, earlier: Choice | None = None) -> Backup:
+        """A choice that is finite wherever any is. It is the `earlier` one, if that will do."""
+        start = finite_start(self.system, self._envelope, self.runtime)
+        if earlier is None:
+            return start
+        values = price_successors(self.system, 0, earlier).values(start.q)
+        resumed = Backup(start.q, earlier, self.system.backup(0, values))
+        return resumed if ((resumed.target < np.inf) | (start.target == np.inf)).all() else start
+
+    def _evaluate(self, backup: Backup) -> Floats:
+        """The value of the backup's choice, or of a better one from the shortlists."""
+        q = None
+        if self._settles_on_shortlists:
+            lists = self._envelope.shortlists(self.layer, self.layer.successors.points)
+            q = settle(self.system, lists, backup, self.runtime)
+        if q is None:
+            q = choice_values(self.system, backup, _ROUND_ACCURACY)
+        self._rounding.watch(q)
+        return q
+
+    def _improve(self, q: Floats) -> Backup:
+        """A better choice at q. Quick searches make most of the progress, but only an exact one can end the loop."""
+        if self._quick_search_pays:
+            backup = self.greedy_backup(q, exact=False)
+            # A shortlist can hold only stranded rows, and an infinite value would never come down again.
+            if self.unsettled_rows(backup) and backup.rise < np.inf:
+                return backup
+        self.exact_searches += 1
+        return self.greedy_backup(q, exact=True)
+
+    def _is_unchanged(self, backup: Backup) -> bool:
+        """Whether the backup leaves q as it is, to a tolerance that follows the size of the latest bound."""
+        unsettled = self.unsettled_rows(backup)
+        bound = self.system.objective(self.search_starts(backup.q, exact=not unsettled)[0])
+        self.estimates.append(bound + backup.rise / (1 - self.system.gamma))
+        self._allowed = self._allowed_change(bound)
+        unsettled = unsettled or self.unsettled_rows(backup)
+        self.runtime.advance(note=f"{unsettled:,} rows unsettled")
+        return not unsettled
+
+    def greedy_backup(self, q: Floats, exact: bool) -> Backup:
+        """The backup of q under the best choice that a search finds."""
+        values, choice = self._envelope(self.layer, self.layer.successors.points, q, exact=exact)
+        return Backup(q, choice, self.system.backup(0, values))
+
+    def search_starts(self, q: Floats, exact: bool = True) -> tuple[Floats, Choice]:
+        """The envelope of q at the initial states' queries, and its choice."""
+        return self._start_envelope(self.layer, self.system.starts.points, q, exact=exact)
+
+    def unsettled_rows(self, backup: Backup) -> int:
+        """How many rows the backup moves by more than the tolerance and rounding."""
+        return int(np.count_nonzero(np.abs(backup.change) > self._allowed + self.rounding(backup.q)))
+
+    def rounding(self, q: Floats) -> Floats | float:
+        """The change in q below which nothing can be asked for."""
+        return self._rounding.of(q)
+
+    def _allowed_change(self, bound: float) -> float:
+        """A backup that moves no q by more than δ leaves each within δ/(1 − γ) of the optimum."""
+        return self._tol / 2 * self.system.tolerance_scale(bound) * (1 - self.system.gamma)
+
+    @property
+    def _settles_on_shortlists(self) -> bool:
+        return self.layer.successors.single and self._envelope.has_shortlists(self.layer)
+
+    @property
+    def _quick_search_pays(self) -> bool:
+        """It finds nothing once q has settled on the shortlists, and no search for blends is quick."""
+        blends = bool(smooth_conditions(self.layer.conditions))
+        return not blends and not self._settles_on_shortlists
+
+
+class _Rounding:
+    """The relative rounding of the search. It counts as 0 until a round lowers nothing, and grows with each such."""
+
+    # From the rounding of one short sum, to a level that is still far below the default tolerance.
+    _LEAST = 64 * EPSILON
+    _MOST = 1e-10
+    _GROWTH = 4
+    # More than this is not a row's own rounding, but that of larger values further down its path.
+    _MOST_OWN = 1000 * EPSILON
+
+    def __init__(self, system: BellmanSystem) -> None:
+        self._system = system
+        self._lowest_total = np.inf
+        self._level = 0.0
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def watch(self, q: Floats) -> None:
+        total = q.sum(where=q < np.inf)
+        if not total < self._lowest_total:
+            self._level = min(max(self._GROWTH * self._level, self._LEAST), self._MOST)
+        self._lowest_total = min(self._lowest_total, total)
+
+    def of(self, q: Floats) -> Floats | float:
+        if not self._level:
+            return 0.0
+        conditions = self._system.layers[0].conditions
+        baseline = max(np.abs(each.offset(self._system.anchors)).max() for each in conditions)
+        sizes = np.where(q < np.inf, np.abs(q), 0.0)
+        rounding: Floats | float = self._level * ((sizes if self._level < self._MOST_OWN else sizes.max()) + baseline)
+        return rounding

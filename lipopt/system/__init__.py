@@ -1,0 +1,1 @@
+"""A problem as arrays: the Bellman system, and the slack of its rows."""

@@ -1,6 +1,0 @@
-"""Lets these tests import the examples as modules."""
-
-import sys
-from pathlib import Path
-
-sys.path.append(str(Path(__file__).parents[2] / "examples"))

@@ -1,0 +1,83 @@
+"""Each search against a minimum over all pairs, on trees of several groups and on several tiles."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+import lipopt
+from lipopt._utils.runtime import Runtime
+from lipopt.search.envelope import Envelope
+from lipopt.system.build import build_system
+
+ROWS = 4500
+
+
+def radius(states, actions):
+    return 0.3 + np.abs(states[:, 0])
+
+
+def slope(states, actions):
+    return 1 + states[:, 1] ** 2
+
+
+def one_sided(z, x):
+    offsets = z[:, None] - x
+    return np.linalg.norm(np.dstack([np.maximum(offsets[..., 0], 0), offsets[..., 1:]]), axis=2)
+
+
+def within_radius(z, x):
+    distances = cdist(z, x)
+    return np.where(distances <= radius(z, None)[:, None], slope(z, None)[:, None] * distances, np.inf)
+
+
+COSTS = {
+    "Lipschitz": (lipopt.Lipschitz(1.1), lambda z, x: 1.1 * cdist(z, x)),
+    "sum of norms": (
+        lipopt.Lipschitz(1.1, lipopt.SumOfNorms()),
+        lambda z, x: 1.1 * (cdist(z[:, :2], x[:, :2]) + cdist(z[:, 2:], x[:, 2:])),
+    ),
+    "labels": (
+        lipopt.Lipschitz(1.1, lipopt.PerAction()),
+        lambda z, x: np.where(z[:, 2:] == x[:, 2], 1.1 * cdist(z[:, :2], x[:, :2]), np.inf),
+    ),
+    "monotone": (lipopt.Monotone([0]) & lipopt.Lipschitz(1.0), one_sided),
+    "local": (lipopt.LocalLipschitz(slope, radius), within_radius),
+    "callable": (
+        lipopt.Lipschitz(1.1, lambda z, x: cdist(z, x, "cityblock")),
+        lambda z, x: 1.1 * cdist(z, x, "cityblock"),
+    ),
+}
+
+
+def scattered(shape, rng):
+    points = rng.normal(size=(ROWS, 3))
+    if shape == "repeats":
+        # Runs of equal points make the tree lopsided.
+        points = points[rng.zipf(1.3, ROWS) % ROWS]
+    return np.column_stack([points[:, :2], np.round(2 * points[:, 2]) / 2])
+
+
+@pytest.mark.parametrize("repeated", [False, True], ids=["afresh", "repeated"])
+@pytest.mark.parametrize("shape", ["cloud", "repeats"])
+@pytest.mark.parametrize("name", COSTS)
+def test_the_envelope_is_the_minimum_over_all_pairs(name, shape, repeated):
+    rng, (function_class, cost) = np.random.default_rng(3), COSTS[name]
+    anchors = scattered(shape, rng)
+    log = lipopt.Transitions(anchors[:, :2], anchors[:, 2], np.zeros(ROWS), rng.normal(size=(ROWS, 2)))
+    problem = lipopt.Discounted(log, lambda s: np.round(s[:, 0]), [0, 0], gamma=0.9, function_class=function_class)
+    (layer,) = (system := build_system(problem)).layers
+    queries, sample = layer.successors.points, np.arange(0, ROWS, 15)
+    costs = cost(queries.joined[sample], anchors)
+    # A slope close to the constant lets far anchors compete.
+    q = anchors[:, 1] + 0.1 * rng.random(ROWS)
+    q[::7] = np.inf
+    with Runtime() as runtime:
+        envelope = Envelope(system.anchors, runtime, np.inf, repeated)
+        for falling in (0, ROWS, 20):
+            q[rng.choice(ROWS, falling)] -= rng.random(falling)
+            values, choice = envelope(layer, queries, q)
+            best = (costs + q).min(axis=1)
+            np.testing.assert_allclose(values[sample], best, atol=1e-12)
+            found = np.flatnonzero(best < np.inf)
+            chosen = choice.anchors[sample[found]]
+            np.testing.assert_allclose(q[chosen] + costs[found, chosen], best[found], atol=1e-12)
