@@ -20,7 +20,7 @@ def blocks(page):
     return [(bool(found[1]), "\n" * text.count("\n", 0, found.start(2)) + found[2]) for found in BLOCK.finditer(text)]
 
 
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if blocks(page)]
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))) if blocks(page)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
