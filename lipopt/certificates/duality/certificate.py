@@ -34,6 +34,8 @@ class DualCertificate:
         The size at which a residual at rounding level is charged, on a variable without a limit.
     easing
         How far every row's limits were moved outward, in units of Q.
+    sized_by_cones
+        Which of two scalings the rows of the nonlinear constraints have.
     """
 
     form: str
@@ -41,6 +43,7 @@ class DualCertificate:
     cones: Floats = field(default_factory=lambda: np.zeros(0))
     sizes: Floats = field(default_factory=lambda: np.zeros(0))
     easing: float = 0.0
+    sized_by_cones: bool = False
 
     def __post_init__(self) -> None:
         for array in (self.cones, self.sizes, *(part for each in self.rows.values() for part in each)):

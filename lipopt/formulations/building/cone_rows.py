@@ -22,35 +22,52 @@ Nonlinear = Callable[[Any], list[Any]]
 
 @dataclass(frozen=True, eq=False)
 class ConeRows:
-    """Rows as in a `ConeProgram`, over a program's columns and then some auxiliary ones, whose sizes are `units`."""
+    """Rows as in a `ConeProgram`, over a program's columns and then some auxiliary ones.
+
+    Attributes
+    ----------
+    units
+        The natural sizes of the auxiliary columns, relative to that of Q.
+    size_of_q
+        The size of Q that the rows were scaled for.
+    """
 
     matrix: csr_array
     lower: Floats
     upper: Floats
     units: Floats
+    size_of_q: float
     cones: tuple[Cone, ...] = ()
 
 
 def cone_rows(nonlinear: Sequence[Nonlinear], units: Floats, size_of_q: float) -> ConeRows:
-    """The rows of `nonlinear`, for columns of these `units`. Each has entries of at most about 1 in them."""
+    """The rows of `nonlinear`, for columns of these `units`. Each has entries of at most about 1 in them.
+
+    A `size_of_q` of 0 stands for the size that the constraints' own constants give it.
+    """
     if not nonlinear:
-        return ConeRows(csr_array((0, len(units))), np.zeros(0), np.zeros(0), np.zeros(0))
+        return ConeRows(csr_array((0, len(units))), np.zeros(0), np.zeros(0), np.zeros(0), size_of_q)
     matrix, limits, equalities, cones = _translated(nonlinear, len(units))
     auxiliary = np.zeros(matrix.shape[1] - len(units))
     # The limits are one more column, of a variable that is 1.
     rows = csr_array(hstack([matrix, csr_array(limits[:, None])], format="csr"))
     blocks = _Blocks.of(rows, cones)
     rows = blocks.mixed(rows, 1.0)
+    if not size_of_q:
+        sizes = blocks.natural_units(rows, np.append(np.zeros(matrix.shape[1]), 1.0))
+        size_of_q = float((sizes[: len(units)] / units).max()) or 1.0
     all_units = blocks.natural_units(rows, np.concatenate([units, auxiliary, [1 / size_of_q]]))
+    all_units[all_units == 0] = 1.0
     rows = blocks.mixed(diags_array(blocks.scales(rows, all_units)) @ rows, 0.5)
     upper = rows[:, [-1]].toarray().ravel()
     lower = np.where(np.arange(len(upper)) < equalities, upper, -np.inf)
-    return ConeRows(rows[:, :-1], lower, upper, all_units[len(units) : -1], cones)
+    return ConeRows(rows[:, :-1], lower, upper, all_units[len(units) : -1], size_of_q, cones)
 
 
 def natural_units(matrix: csr_array, units: Floats) -> Floats:
     """`units`, where each 0 becomes the size at which its variable weighs as much in some row as the others do."""
-    return _Blocks.of(matrix, ()).natural_units(matrix, units)
+    units = _Blocks.of(matrix, ()).natural_units(matrix, units)
+    return np.where(units > 0, units, 1.0)
 
 
 def _translated(nonlinear: Sequence[Nonlinear], width: int) -> tuple[csr_array, Floats, int, tuple[Cone, ...]]:
@@ -125,7 +142,7 @@ class _Blocks:
         return mixed
 
     def natural_units(self, rows: csr_array, units: Floats) -> Floats:
-        """Spread the known `units` from row to row, to the columns that have 0."""
+        """Spread the known `units` from row to row, to the columns that have 0. Those out of reach keep it."""
         entries = rows.tocoo()
         magnitudes = np.abs(entries.data)
         # A linear row's limit may be far from binding, so it sets a unit only where nothing else does.
@@ -140,7 +157,7 @@ class _Blocks:
                 weights = np.zeros(len(units))
                 np.maximum.at(weights, entries.col[linked], magnitudes[linked] / sizes[linked])
                 units = np.divide(1, weights, out=units.copy(), where=weights > 0)
-        return np.where(units > 0, units, 1.0)
+        return units
 
     def scales(self, rows: csr_array, units: Floats) -> Floats:
         """A factor for each row that keeps every cone as it is. They are powers of two, and so round nothing."""

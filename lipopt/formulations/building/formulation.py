@@ -34,6 +34,8 @@ class Formulation:
         The columns of each layer's anchors, in the form that has them.
     scale
         The column, if any, of a variable that multiplies the class's constants.
+    sized_by_cones
+        Whether Q's size is taken from the constants of the nonlinear constraints, and not from the rewards.
     """
 
     system: BellmanSystem
@@ -43,6 +45,7 @@ class Formulation:
     queries: list[Values] = field(default_factory=list)
     anchors: list[Indices] = field(default_factory=list)
     scale: int | None = None
+    sized_by_cones: bool = False
     _names: Counter[str] = field(default_factory=Counter)
 
     def name(self, kind: str, time: int) -> str:
@@ -69,7 +72,8 @@ class Formulation:
     @cached_property
     def cone_rows(self) -> ConeRows:
         """The nonlinear constraints in standard form."""
-        return cone_rows(self.nonlinear, self.columns.units, self.system.tolerance_scale(0.0) or 1.0)
+        size_of_q = 0.0 if self.sized_by_cones else self.system.tolerance_scale(0.0)
+        return cone_rows(self.nonlinear, self.columns.units, size_of_q)
 
     def relaxation(self, objective: Floats, matrix: csr_array, lower: Floats, upper: Floats) -> ConeProgram:
         """The program with only these of its linear rows, as plain arrays."""

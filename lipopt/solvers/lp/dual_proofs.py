@@ -69,6 +69,7 @@ def certify_dual(system: BellmanSystem, certificate: DualCertificate) -> Proof:
     if not certificate.easing >= 0 or not (certificate.sizes > 0).all():
         raise VerificationError("The certificate's sizes must be positive, and its easing must not be negative.")
     formulation = FORMS[certificate.form](system if certificate.form == "points" else replace(system, equality=False))
+    formulation.sized_by_cones = certificate.sized_by_cones
     program = _program(formulation, certificate)
     multipliers = _multipliers(certificate)
     if multipliers.shape != program.row_upper.shape or certificate.sizes.shape != program.units.shape:

@@ -13,13 +13,15 @@ from lipopt.certificates.duality.check import Proof
 from lipopt.errors import SolverError
 from lipopt.formulations.building.formulation import Formulation
 from lipopt.solvers.base import SideResult
-from lipopt.solvers.lp.backends.base import Solution, Status
+from lipopt.solvers.lp.backends.base import TOLERANCE, Solution, Status
 from lipopt.solvers.lp.dual_proofs import finished
 from lipopt.solvers.lp.infeasibility import refutation
 from lipopt.solvers.lp.row_generation import Generation
 
 # A hundred times the solvers' tolerance.
 _FAINT_WEIGHT = 1e-7
+# A smaller change of unit is within the reach of the solver's own scaling.
+_FAR_BEYOND = 100.0
 
 _UNBOUNDED = (
     "the bound is infinite because the class and the log leave Q free to move without limit at a point that the policy "
@@ -41,6 +43,17 @@ class _Round(NamedTuple):
 
 def solve_general(formulation: Formulation, form: str, relaxation: str, tol: float, runtime: Runtime) -> SideResult:
     """Maximise the return over `formulation`, which is in the given `form`."""
+    result = _solve(formulation, form, relaxation, tol, runtime)
+    if not formulation.nonlinear or (result.converged and result.bound < np.inf) or runtime.expired():
+        return result
+    # A cone can let Q grow so far beyond the rewards that, in their units, the solver loses sight of it.
+    resized = replace(formulation, sized_by_cones=True)
+    if resized.cone_rows.size_of_q <= _FAR_BEYOND * formulation.cone_rows.size_of_q:
+        return result
+    return min(result, _solve(resized, form, relaxation, tol, runtime), key=lambda each: each.bound)
+
+
+def _solve(formulation: Formulation, form: str, relaxation: str, tol: float, runtime: Runtime) -> SideResult:
     system = formulation.system
     objective = formulation.objective
     generation = Generation(formulation, formulation.seed(), proves=True)
@@ -68,7 +81,9 @@ def solve_general(formulation: Formulation, form: str, relaxation: str, tol: flo
 
     result = _best_proven(formulation, form, rounds, tol)
     if status is Status.OPTIMAL:
-        converged = result.bound <= attained + tol * system.tolerance_scale(result.bound)
+        # Where the rewards and the optimum are all 0, only the solver's own tolerance is left to go by.
+        least_gap = 0.0 if system.rewards.any() else TOLERANCE * generation.model.unit
+        converged = result.bound <= attained + max(tol * system.tolerance_scale(result.bound), least_gap)
     else:
         # More rows cannot unbound a program, so that status after an optimum is only rounding.
         converged = status is Status.UNBOUNDED and not rounds

@@ -123,7 +123,8 @@ class Generation:
         for number, name in enumerate(self.formulation.families):
             if (own := used[self.families[used] == number]).size:
                 rows[name] = Multipliers(self.keys[own], solution.duals[own])
-        return DualCertificate(form, rows, solution.cone_duals, solution.sizes, self.model.easing)
+        sized_by_cones = self.formulation.sized_by_cones
+        return DualCertificate(form, rows, solution.cone_duals, solution.sizes, self.model.easing, sized_by_cones)
 
     def _maximize(self, objective: Floats, runtime: Runtime) -> Solution:
         self.rounds += 1
@@ -253,6 +254,8 @@ def _is_fallback(formulation: Formulation, method: str, easing: float) -> bool:
 
 def _unit(formulation: Formulation, rows: Batch) -> float:
     """The size of the rows' limits, or of the range if that is smaller."""
+    if formulation.nonlinear and (formulation.sized_by_cones or not formulation.system.rewards.any()):
+        return formulation.cone_rows.size_of_q
     sizes = np.zeros(len(rows))
     np.maximum.at(sizes, rows.terms.row, np.abs(rows.terms.entry) * formulation.columns.units[rows.terms.column])
     limits = np.abs(np.concatenate([limit[sizes > 0] / sizes[sizes > 0] for limit in rows.limits()]))

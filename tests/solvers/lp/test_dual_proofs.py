@@ -10,7 +10,7 @@ import highspy
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
-from support.programs import SYNTHETIC, ends, regulator, synthetic
+from support.programs import SYNTHETIC, ends, regulator, synthetic, with_rewards
 
 import lipopt
 from lipopt import VerificationError, verify
@@ -211,3 +211,19 @@ def test_a_corrupted_dual_certificate_is_rejected(kind):
 def test_a_residual_is_mentioned_only_where_it_stands():
     assert "dual residual" in " ".join(str(lipopt.solve(synthetic(10, bellman="equality"))).split())
     assert "residual" not in str(lipopt.solve(synthetic(10, bellman="equality", reward_range=(-3, 3))))
+
+
+@pytest.mark.parametrize("radius", [0, 1e-9, 1, 1e9])
+def test_without_rewards_a_cone_sets_the_unit(radius):
+    ball = lipopt.CustomClass(lambda points, values: [cvxpy.sum_squares(values) <= radius**2])
+    bounds = lipopt.solve(with_rewards(synthetic(12), np.zeros(12), function_class=ball))
+    # Only the three initial states are free of the Bellman rows.
+    assert bounds.upper == pytest.approx(radius / 3**0.5, rel=1e-6, abs=0 if radius else 1e-4)
+
+
+@pytest.mark.parametrize("radius", [1e5, 1e9])
+def test_a_cone_far_wider_than_the_rewards_is_not_taken_for_unbounded(radius):
+    ball = lipopt.CustomClass(lambda points, values: [cvxpy.sum_squares(values) <= radius**2])
+    bounds = lipopt.solve(synthetic(12, ball))
+    assert bounds.upper == pytest.approx(radius / 3**0.5, rel=1e-6)
+    assert verify(bounds).tight
