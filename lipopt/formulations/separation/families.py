@@ -24,6 +24,8 @@ _NEIGHBOURS = 12
 _PEERS = 8
 _CHEAP_PAIRS = 1 << 23
 _HELD_ROWS_PER_COLUMN = 8
+# Points whose thickness is below this share of their length cost the solvers too many of their digits.
+_THIN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -318,9 +320,16 @@ class TangentRows(PairFamily):
         z, x = metric.coordinates(heads.points), metric.coordinates(tails.points)
         self._z, self._x = ((each - x[0])[:, numeric] * scales[numeric] for each in (z, x))
         self._given = z[:, numeric], x[:, numeric], scales[numeric]
+        # Convexity is the same in any affine coordinates.
+        convexity = (below, above) in ((-np.inf, 0), (0, np.inf))
+        self._axes = _rounder_axes(self._x, x[0, numeric] * scales[numeric]) if convexity else None
+        if self._axes is not None:
+            self._z, self._x = self._z @ self._axes, self._x @ self._axes
         labels = np.unique(np.concatenate([z, x])[:, labelled], axis=0, return_inverse=True)[1].ravel()
         self._labels = (labels[: len(z)], labels[len(z) :]) if labelled.any() else None
         spans = np.ptp(np.concatenate([self._z, self._x]), axis=0)
+        if self._axes is not None:
+            spans[:] = spans.max()
         units = np.tile(1 / np.where(spans > 0, spans, 1.0), len(z))
         self.gradients = columns.add(name, self._z.size, units=units).reshape(self._z.shape)
         self.seeds = self._z.shape[1] + 2
@@ -337,6 +346,8 @@ class TangentRows(PairFamily):
         # The centred coordinates have lost the digits that tell near twins apart.
         z, x, scales = self._given
         offsets = (x[j] - z[k]) * scales
+        if self._axes is not None:
+            offsets = offsets @ self._axes
         squares = (offsets**2).sum(axis=1)
         slope = Terms(np.repeat(np.arange(len(k)), offsets.shape[1]), self.gradients[k].ravel(), offsets.ravel())
         below, above = (bend if abs(bend) == np.inf else bend * squares for bend in (self._below, self._above))
@@ -381,3 +392,22 @@ class TangentRows(PairFamily):
             bends[part] = excess[each, best]
         k = np.flatnonzero(bends > trial.scale * min(self._above, -self._below))
         return self.rows(k, worst[k])
+
+
+def _rounder_axes(points: Floats, origin: Floats) -> Floats | None:
+    """A change of coordinates (d, d) that gives a thin cloud of `points` (N, d) some body, or None if it needs none.
+
+    A log that hardly explores lies close to the policy's graph, and the gradients across that would be huge.
+    """
+    spans = np.ptp(points, axis=0)
+    spans[spans == 0] = 1.0
+    if not 1 < len(spans) < len(points):
+        return None
+    _, widths, directions = np.linalg.svd(points / spans, full_matrices=False)
+    # A width that is only the coordinates' rounding must stay as small as it is.
+    rounding = ROUNDING * (1 + np.abs(origin) / spans).max()
+    thin = (rounding * widths[0] < widths) & (widths < _THIN * widths[0])
+    if not thin.any():
+        return None
+    axes: Floats = directions.T / spans[:, None] * np.divide(widths[0], widths, out=np.ones(len(widths)), where=thin)
+    return axes

@@ -146,3 +146,15 @@ def test_near_twins_do_not_refute_a_class_that_fits_exactly(slope):
         flat = lipopt.Smooth(0.0) & lipopt.Lipschitz(slope + 4)
         bounds = lipopt.solve(lipopt.Discounted(log, lambda s: s / 2, [1e-9], gamma=0.0, function_class=flat), "lp")
         assert bounds.lower - 1e-12 <= slope * 1e-9 <= bounds.upper + 1e-12
+
+
+def test_a_run_that_never_ends_is_given_up(monkeypatch):
+    problem = synthetic(10, bellman="equality")
+    expected = ends(lipopt.solve(problem))
+
+    def endless(highs, seconds, expired):
+        assert seconds < 10
+        return "TimeLimit"
+
+    monkeypatch.setattr(Highs, "run", endless)
+    assert ends(lipopt.solve(problem)) == pytest.approx(expected, rel=1e-6)

@@ -18,6 +18,7 @@ _STATUSES = {
     "Unbounded": Status.UNBOUNDED,
     "TimeLimit": Status.OUT_OF_TIME,
 }
+_STUCK = "Stuck"
 # Values of HiGHS's options.
 _DEVEX = 1
 _DUAL = 1
@@ -35,6 +36,9 @@ _USUAL = {
 _RESCALED = {"simplex_scale_strategy": 2, "primal_feasibility_tolerance": 1e-8, "dual_feasibility_tolerance": 1e-8}
 _RETRIES = (_RESCALED | {"simplex_strategy": _DUAL}, _RESCALED | {"simplex_strategy": _PRIMAL})
 _MOST_FAILURES = 10
+# HiGHS can also loop without a pivot, which only a clock ends. A run gets far longer than its most pivots would take.
+_LEAST_SECONDS = 2.0
+_SECONDS_PER_PIVOT_AND_ENTRY = 2e-8
 _PIVOTS_PER_ROW = 10
 
 
@@ -47,16 +51,14 @@ class _HighsModel(Model):
 
     def _run(self, seconds: float, expired: Expired) -> Status:
         deadline = time.monotonic() + seconds
-        # A run that takes longer than this is lost in rounding.
-        self._highs.set(simplex_iteration_limit=_PIVOTS_PER_ROW * (len(self.sizes) + len(self.held) + 100))
-        name = self._highs.run(seconds, expired)
+        name = self._attempt(deadline, expired)
         self._failures += name not in _STATUSES
         for options in _RETRIES if self._failures <= _MOST_FAILURES else ():
-            if name in _STATUSES:
+            if name in _STATUSES or name == _STUCK:
                 break
             self._highs.call("clearSolver")
             self._highs.set(**options)
-            retried = self._highs.run(deadline - time.monotonic(), expired)
+            retried = self._attempt(deadline, expired)
             self._highs.set(**_USUAL, simplex_strategy=_DUAL)
             # On a program this hard, the primal method takes a long edge for an endless one.
             if retried != "Unbounded" or options["simplex_strategy"] == _DUAL:
@@ -65,6 +67,15 @@ class _HighsModel(Model):
             raise SolverError(f"HiGHS ended with the status {name!r}, and no answer.")
         self.iterations += max(self._highs.raw.getInfo().simplex_iteration_count, 0)
         return _STATUSES[name]
+
+    def _attempt(self, deadline: float, expired: Expired) -> str:
+        """The status of one run, which is given up once it is lost in rounding."""
+        pivots = _PIVOTS_PER_ROW * (len(self.sizes) + len(self.held) + 100)
+        self._highs.set(simplex_iteration_limit=pivots)
+        patience = _LEAST_SECONDS + _SECONDS_PER_PIVOT_AND_ENTRY * pivots * self._highs.raw.getNumNz()
+        left = deadline - time.monotonic()
+        name = self._highs.run(min(left, patience), expired)
+        return _STUCK if name == "TimeLimit" and patience < left else name
 
 
 class RowModel(_HighsModel):
