@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.scenes import CONSTANTS, SYNTHETIC, affine, regulator, synthetic
+from support.systems import SYNTHETIC, SYSTEM, affine, explored, synthetic
 
 import lipopt
 
@@ -63,7 +63,7 @@ def assert_same_curve(curve, expected):
 
 
 def rivals():
-    problem = regulator(150, horizon=3)
+    problem = explored(150, horizon=3)
     return {name: problem.replace(policy=affine(0, push)) for name, push in (("a", 0), ("b", 1.5), ("c", 1.9))}
 
 
@@ -74,7 +74,10 @@ def assert_same_comparison(result, expected):
 
 
 def test_same_answers(client):
-    curve, expected = lipopt.sensitivity(synthetic(), SCALES, client=client), lipopt.sensitivity(synthetic(), SCALES)
+    curve, expected = (
+        lipopt.sensitivity(synthetic(200), SCALES, client=client),
+        lipopt.sensitivity(synthetic(200), SCALES),
+    )
     assert_same_curve(curve, expected)
     assert curve.largest_scale(1.0) == pytest.approx(expected.largest_scale(1.0), rel=1e-4)
     problems = rivals()
@@ -88,14 +91,14 @@ def test_the_log_is_sent_once(client, monkeypatch, tmp_path):
     monkeypatch.setattr(lipopt.Transitions, "__getstate__", lambda self: sent.append(1) or vars(self))
     lipopt.compare(rivals(), client=client, solver=Witness(folder=tmp_path))
     assert len(sent) == 1
-    lipopt.sensitivity(synthetic(), SCALES, client=client, solver=Witness(folder=tmp_path))
+    lipopt.sensitivity(synthetic(200), SCALES, client=client, solver=Witness(folder=tmp_path))
     assert len(sent) == 2
     assert {int(path.stem) for path in tmp_path.iterdir()} == set(client.run(os.getpid).values())
 
 
 def test_a_refutation_comes_back_as_itself(client):
     with pytest.raises(lipopt.AssumptionError, match="For 'rash'") as caught:
-        lipopt.compare({"a": regulator(), "rash": regulator(function_class=CONSTANTS.scaled(0.1))}, client=client)
+        lipopt.compare({"a": explored(), "rash": explored(function_class=SYSTEM.scaled(0.1))}, client=client)
     assert caught.value.rows
 
 
@@ -104,15 +107,15 @@ def test_curve_survives_the_worker_that_holds_the_log(client, tmp_path):
         die_once(tmp_path / "died")
         return SYNTHETIC.policy(states)
 
-    curve = lipopt.sensitivity(synthetic(policy=policy), SCALES, client=client)
+    curve = lipopt.sensitivity(synthetic(200, policy=policy), SCALES, client=client)
     assert (tmp_path / "died").exists()
-    assert_same_curve(curve, lipopt.sensitivity(synthetic(), SCALES))
+    assert_same_curve(curve, lipopt.sensitivity(synthetic(200), SCALES))
 
 
 def test_curve_survives_a_worker_in_mid_solve(client, tmp_path):
-    curve = lipopt.sensitivity(synthetic(), SCALES, client=client, solver=Witness(folder=tmp_path, deadly=True))
+    curve = lipopt.sensitivity(synthetic(200), SCALES, client=client, solver=Witness(folder=tmp_path, deadly=True))
     assert (tmp_path / "died").exists()
-    assert_same_curve(curve, lipopt.sensitivity(synthetic(), SCALES))
+    assert_same_curve(curve, lipopt.sensitivity(synthetic(200), SCALES))
 
 
 def test_comparison_survives_a_worker_in_mid_solve(client, tmp_path):

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from support.waves import CLASSES, random_case
+from support.scenarios import CLASSES, random_case
 
 import lipopt
 

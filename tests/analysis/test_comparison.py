@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
-from support.scenes import CONSTANTS, STARTS, affine, regulator, sampled, simulated, synthetic
+from support.systems import STARTS, SYSTEM, affine, explored, sampled_policy, simulated, synthetic
 
 import lipopt
 from lipopt.analysis.scale_search import scaled
 
 
 def entries(rows=200, **policies):
-    problem = regulator(rows, horizon=3)
+    problem = explored(rows, horizon=3)
     return {name: problem.replace(policy=policy) for name, policy in policies.items()}
 
 
@@ -15,7 +15,7 @@ def test_never_a_wrong_winner():
     named = 0
     for seed in range(30):
         rng = np.random.default_rng(seed)
-        base = regulator(int(rng.integers(20, 200)), seed, horizon=3)
+        base = explored(int(rng.integers(20, 200)), seed, horizon=3)
         problems = {
             f"p{k}": base.replace(policy=affine(rng.uniform(-0.5, 0.5), rng.uniform(-1.5, 1.5))) for k in range(3)
         }
@@ -52,40 +52,42 @@ def test_a_tie_has_no_winner():
 
 
 def test_risks_add_up():
-    result = lipopt.compare(entries(60, a=sampled(0, 0.99), b=sampled(1, 0.96), c=affine(0)), find_scale=False)
+    result = lipopt.compare(
+        entries(60, a=sampled_policy(0, 0.99), b=sampled_policy(1, 0.96), c=affine(0)), find_scale=False
+    )
     assert result.confidence == pytest.approx(0.95)
     assert "with confidence 0.95" in str(result)
     assert lipopt.compare(entries(60, a=affine(0), b=affine(0.1))).confidence is None
     with pytest.raises(lipopt.InputError, match="risks add up"):
-        lipopt.compare(entries(60, a=sampled(0, 0.5), b=sampled(1, 0.5)))
+        lipopt.compare(entries(60, a=sampled_policy(0, 0.5), b=sampled_policy(1, 0.5)))
 
 
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (regulator(horizon=5), "horizons, 6 and 5"),
-        (synthetic(), "horizons, 6 and unlimited"),
-        (regulator(gamma=0.9), "discounts"),
-        (regulator(initial_states=STARTS[1:]), "initial states"),
-        (regulator(initial_weights=np.eye(7)[0] / 2 + 1 / 14), "weights"),
+        (explored(horizon=5), "horizons, 6 and 5"),
+        (synthetic(200), "horizons, 6 and unlimited"),
+        (explored(gamma=0.9), "discounts"),
+        (explored(initial_states=STARTS[1:]), "initial states"),
+        (explored(initial_weights=[0.5, 0.25, 0.25]), "weights"),
     ],
 )
 def test_different_returns_cannot_be_compared(other, message):
     with pytest.raises(lipopt.InputError, match=f"'a' and 'b' cannot be compared.*{message}"):
-        lipopt.compare({"a": regulator(), "b": other})
+        lipopt.compare({"a": explored(), "b": other})
 
 
 def test_order_of_starts_and_the_log_may_differ():
-    result = lipopt.compare({"a": regulator(50), "b": regulator(80, 1, initial_states=STARTS[::-1])})
+    result = lipopt.compare({"a": explored(50), "b": explored(80, 1, initial_states=STARTS[::-1])})
     assert result.contenders == ("a", "b")
 
 
 def test_errors_name_the_policy():
     with pytest.raises(lipopt.AssumptionError, match="For 'rash'"):
-        lipopt.compare({"a": regulator(), "rash": regulator(function_class=CONSTANTS.scaled(0.1))})
+        lipopt.compare({"a": explored(), "rash": explored(function_class=SYSTEM.scaled(0.1))})
     with pytest.raises(lipopt.InputError, match="'b'"):
-        lipopt.compare({"a": regulator(), "b": affine(1)})
-    for bad in ({"a": regulator()}, [regulator(), regulator()]):
+        lipopt.compare({"a": explored(), "b": affine(1)})
+    for bad in ({"a": explored()}, [explored(), explored()]):
         with pytest.raises(lipopt.InputError, match="two or more"):
             lipopt.compare(bad)
 

@@ -5,16 +5,16 @@ import pickle
 
 import numpy as np
 import pytest
-from support.scenes import (
-    CONSTANTS,
+from support.systems import (
     REGULATOR,
     REWARD_RANGE,
     STARTS,
+    SYSTEM,
     affine,
+    explored,
     labelled,
-    regulator,
     regulator_log,
-    sampled,
+    sampled_policy,
     simulated,
     synthetic,
 )
@@ -37,7 +37,7 @@ def corrupted(data, rng, size):
 
 def random_problem(seed):
     rng = np.random.default_rng(seed)
-    problem = regulator(int(rng.integers(3, 300)), seed, horizon=int(rng.integers(1, 6)), gamma=rng.choice([0, 0.8, 1]))
+    problem = explored(int(rng.integers(3, 300)), seed, horizon=int(rng.integers(1, 6)), gamma=rng.choice([0, 0.8, 1]))
     if seed % 2:
         problem = problem.replace(data=corrupted(problem.data, rng, 0.02), noise=lipopt.Noise(0.02, 0.02, 0.02, 0.02))
     return problem.replace(reward_range=REWARD_RANGE) if seed % 3 == 0 else problem
@@ -61,7 +61,7 @@ def test_plan_earns_its_bound_and_optimum_lies_in_its_interval(seed):
 
 def test_plan_is_the_best_of_all_sequences():
     data = regulator_log(7)
-    plan = lipopt.cautious_plan(data, [0.4], horizon=3, gamma=0.9, function_class=CONSTANTS)
+    plan = lipopt.cautious_plan(data, [0.4], horizon=3, gamma=0.9, function_class=SYSTEM)
     slopes = [sum((0.9 * 0.8) ** t for t in range(left)) for left in (3, 2, 1)]
 
     def score(rows):
@@ -103,7 +103,7 @@ def game_value(problem, actions, constant, cap, sign):
 @pytest.mark.parametrize(
     ("problem", "actions", "constant", "cap"),
     [
-        (synthetic(data=regulator_log(80), gamma=0.8), ACTIONS, 4.0, np.inf),
+        (synthetic(200, data=regulator_log(80), gamma=0.8), ACTIONS, 4.0, np.inf),
         (labelled(90), [0, 1, 2], 200.0, np.inf),
         (labelled(90, reward_range=(-1, 1)), [0, 1, 2, 3], 200.0, 2.0),
         (labelled(90), [0, 1, 2, 3], 200.0, np.inf),
@@ -119,7 +119,7 @@ def test_discounted_optimum_matches_value_iteration(problem, actions, constant, 
 @pytest.mark.parametrize("seed", range(6))
 def test_discounted_optimum_lies_in_its_interval(seed):
     data = regulator_log(20 + 60 * seed, seed)
-    optimal = lipopt.optimal_value_bounds(data, [0.9], actions=ACTIONS, gamma=0.4, function_class=CONSTANTS)
+    optimal = lipopt.optimal_value_bounds(data, [0.9], actions=ACTIONS, gamma=0.4, function_class=SYSTEM)
     # Eight steps by enumeration, and the rest by the reward's range.
     head, tail = best_return(0.9, 0.4, 8), 0.4**8 / 0.6
     assert optimal.lower <= head
@@ -141,8 +141,8 @@ def test_noise_is_charged_at_the_steepest_action():
 
 def test_regret_carries_the_policys_confidence():
     optimal, bounds = (
-        lipopt.optimal_value_bounds(regulator(), actions=ACTIONS),
-        lipopt.solve(regulator(policy=sampled())),
+        lipopt.optimal_value_bounds(explored(), actions=ACTIONS),
+        lipopt.solve(explored(policy=sampled_policy())),
     )
     regret = optimal.regret(bounds)
     assert float(regret) == pytest.approx(optimal.upper - bounds.lower)
@@ -151,32 +151,45 @@ def test_regret_carries_the_policys_confidence():
 
 def test_refuted_assumptions_raise():
     with pytest.raises(lipopt.AssumptionError, match="reward constant"):
-        lipopt.cautious_plan(regulator(function_class=CONSTANTS.scaled(0.1)))
+        lipopt.cautious_plan(explored(function_class=SYSTEM.scaled(0.1)))
     with pytest.raises(lipopt.AssumptionError):
-        lipopt.optimal_value_bounds(synthetic(), actions=ACTIONS, function_class=lipopt.Lipschitz(0.01))
+        lipopt.optimal_value_bounds(synthetic(200), actions=ACTIONS, function_class=lipopt.Lipschitz(0.01))
 
 
 def test_a_class_for_one_policy_is_set_aside():
-    mixed = regulator(function_class=CONSTANTS & lipopt.Lipschitz(0.01))
-    assert lipopt.cautious_plan(mixed).lower == lipopt.cautious_plan(regulator()).lower
-    uppers = {lipopt.optimal_value_bounds(each, actions=ACTIONS).upper for each in (mixed, regulator())}
+    mixed = explored(function_class=SYSTEM & lipopt.Lipschitz(0.01))
+    assert lipopt.cautious_plan(mixed).lower == lipopt.cautious_plan(explored()).lower
+    uppers = {lipopt.optimal_value_bounds(each, actions=ACTIONS).upper for each in (mixed, explored())}
     assert len(uppers) == 1
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: lipopt.cautious_plan(regulator(function_class=lipopt.Lipschitz(9))), "constants of the system"),
-        (lambda: lipopt.cautious_plan(regulator_log(9), [0], gamma=0.5, function_class=CONSTANTS), "FiniteHorizon"),
+        (lambda: lipopt.cautious_plan(explored(function_class=lipopt.Lipschitz(9))), "constants of the system"),
+        (lambda: lipopt.cautious_plan(regulator_log(9), [0], gamma=0.5, function_class=SYSTEM), "FiniteHorizon"),
         (lambda: lipopt.cautious_plan(regulator_log(9), horizon=3), "needs initial_states"),
-        (lambda: lipopt.cautious_plan(regulator()).policy(7), "one of the 7"),
-        (lambda: lipopt.optimal_value_bounds(synthetic(), actions=ACTIONS), "one policy's Q"),
-        (lambda: lipopt.optimal_value_bounds(regulator()), "every action"),
-        (lambda: lipopt.optimal_value_bounds(synthetic(), actions=2, function_class=lipopt.Convex()), "an envelope"),
-        (lambda: lipopt.optimal_value_bounds(regulator(), actions=[[0, 1]]), "shape"),
-        (lambda: lipopt.optimal_value_bounds(regulator(), actions=2).regret(regulator(horizon=2)), "horizons"),
+        (lambda: lipopt.cautious_plan(explored()).policy(3), "one of the 3"),
+        (lambda: lipopt.optimal_value_bounds(synthetic(200), actions=ACTIONS), "one policy's Q"),
+        (lambda: lipopt.optimal_value_bounds(explored()), "every action"),
+        (lambda: lipopt.optimal_value_bounds(synthetic(200), actions=2, function_class=lipopt.Convex()), "an envelope"),
+        (lambda: lipopt.optimal_value_bounds(explored(), actions=[[0, 1]]), "shape"),
+        (lambda: lipopt.optimal_value_bounds(explored(), actions=2).regret(explored(horizon=2)), "horizons"),
     ],
 )
 def test_bad_input(call, message):
     with pytest.raises(lipopt.InputError, match=message):
         call()
+
+
+def test_a_discounted_problem_gives_a_plan_of_a_stated_length():
+    finite = explored(60, gamma=0.9)
+    endless = lipopt.Discounted(finite.data, finite.policy, finite.initial_states, gamma=0.9, function_class=SYSTEM)
+    assert lipopt.cautious_plan(endless, horizon=6).lower == lipopt.cautious_plan(finite).lower
+    with pytest.raises(lipopt.InputError, match="no argument 'gama'"):
+        lipopt.cautious_plan(regulator_log(9), [0], horizon=2, function_class=SYSTEM, gama=0.5)
+
+
+@pytest.mark.parametrize("actions", [2, np.array(2), {0, 1}, range(2), [[1], [0]]], ids=repr)
+def test_ways_to_list_actions(actions):
+    assert lipopt.optimal_value_bounds(explored(20), actions=actions).actions.tolist() == [[0], [1]]

@@ -1,9 +1,17 @@
 import numpy as np
 import pytest
-from support.scenes import REWARD_RANGE, SYNTHETIC, VARIETY, labelled, regulator, sampled, simulated, synthetic
+from support.scenarios import VARIETY
+from support.systems import (
+    REWARD_RANGE,
+    SYNTHETIC,
+    explored,
+    labelled,
+    sampled_policy,
+    simulated,
+    synthetic,
+)
 
 import lipopt
-from lipopt.analysis.suggestions import _query_costs
 
 
 def tolerance(name):
@@ -58,7 +66,7 @@ def test_concise_subset_keeps_the_atoms_of_the_whole_log():
 
 
 def test_a_bound_at_the_end_of_the_range_rests_on_nothing():
-    result = lipopt.influence(regulator(reward_range=REWARD_RANGE, noise=lipopt.Noise(reward=9)))
+    result = lipopt.influence(explored(reward_range=REWARD_RANGE, noise=lipopt.Noise(reward=9)))
     assert not len(result.rows)
     assert not result.lower.any()
     assert result.concise().width == result.bounds.width
@@ -68,11 +76,9 @@ def test_a_bound_at_the_end_of_the_range_rests_on_nothing():
 @pytest.mark.parametrize(
     "name", ["lipschitz", "residual", "labels and termination", "time-varying", "holder", "smooth"]
 )
-def test_query_costs_add_up_to_the_width(name):
+def test_the_costs_of_all_suggestions_add_up_to_the_width(name):
     result = lipopt.influence(VARIETY[name]())
-    assert _query_costs(result.bounds, result._flows)[1].sum() == pytest.approx(
-        result.bounds.width, abs=tolerance(name)
-    )
+    assert result.suggestions(10_000).costs.sum() == pytest.approx(result.bounds.width, abs=tolerance(name))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -99,13 +105,13 @@ def test_suggestions_ask_for_a_label_that_was_never_logged():
 
 
 def test_covering_radius_and_tangs_limit():
-    problem = synthetic()
+    problem = synthetic(200)
     data = problem.data
     states = np.vstack([data.next_states, problem.initial_states])
     offsets = np.hstack([states, SYNTHETIC.policy(states)])[:, None] - np.hstack([data.states, data.actions])
     radius = np.linalg.norm(offsets, axis=2).min(axis=1).max()
     assert lipopt.covering_radius(problem) == pytest.approx(radius)
-    assert lipopt.width_limit(problem) == pytest.approx(2 * 2.0 * radius / 0.05)
+    assert lipopt.width_limit(problem) == pytest.approx(2 * 2.2 * radius / 0.1)
     assert lipopt.covering_radius(problem, data.states[:5], data.actions[:5]) == 0
 
 
@@ -116,11 +122,11 @@ def test_width_is_within_its_limit(name):
 
 
 def test_fonteneaus_limit():
-    problem = regulator(horizon=2, function_class=lipopt.LipschitzSystem(0.8, 1.0))
+    problem = explored(horizon=2, function_class=lipopt.LipschitzSystem(0.8, 1.0))
     # K = 0.8 · 1.5, so L_1 = 1 and L_2 = 2.2, and C = 2 + (1 + 2.2) · 2.2.
     assert lipopt.fonteneau_limit(problem, 0.5) == pytest.approx(0.5 * 9.04)
     for seed in range(8):
-        problem = regulator(5 + 20 * seed, seed, gamma=1 - seed / 10)
+        problem = explored(5 + 20 * seed, seed, gamma=1 - seed / 10)
         bounds, truth = lipopt.solve(problem), simulated(problem)
         assert max(truth - bounds.lower, bounds.upper - truth) <= lipopt.fonteneau_limit(problem)
 
@@ -131,11 +137,11 @@ def test_fonteneaus_limit():
         (lambda: lipopt.influence("bounds"), "result of solve"),
         (lambda: lipopt.influence(labelled(policy=lambda s: np.full(len(s), 7))), "infinite"),
         (lambda: lipopt.influence(lipopt.solve(labelled(reward_range=(-1, 1))).for_population()), "for_population"),
-        (lambda: lipopt.influence(regulator(40, policy=sampled())).concise(), "drawn anew"),
-        (lambda: lipopt.influence(synthetic()).suggestions(0), "count"),
-        (lambda: lipopt.fonteneau_limit(synthetic()), "FiniteHorizon"),
-        (lambda: lipopt.fonteneau_limit(regulator(noise=lipopt.Noise(reward=0.1))), "no noise"),
-        (lambda: lipopt.covering_radius(synthetic(), [0, 1], [0]), "same number of rows"),
+        (lambda: lipopt.influence(explored(40, policy=sampled_policy())).concise(), "drawn anew"),
+        (lambda: lipopt.influence(synthetic(200)).suggestions(0), "count"),
+        (lambda: lipopt.fonteneau_limit(synthetic(200)), "FiniteHorizon"),
+        (lambda: lipopt.fonteneau_limit(explored(noise=lipopt.Noise(reward=0.1))), "no noise"),
+        (lambda: lipopt.covering_radius(synthetic(200), [0, 1], [0]), "same number of rows"),
     ],
 )
 def test_bad_input(call, message):
@@ -143,11 +149,36 @@ def test_bad_input(call, message):
         call()
 
 
-def test_many_suggestions_are_distinct_and_relieve_about_as_much_in_groups(monkeypatch):
-    found = lipopt.influence(synthetic(initial_states=np.linspace(-3, 3, 400)))
-    whole = found.suggestions(100)
-    monkeypatch.setattr("lipopt.analysis.suggestions._LEAST_CANDIDATES", 100)
-    grouped = found.suggestions(100)
-    assert len(np.unique(grouped.states)) == len(grouped) == 100
+def test_many_suggestions_are_distinct_and_relieve_about_as_much_in_groups():
+    found = lipopt.influence(synthetic(200, initial_states=np.linspace(-3, 3, 2500)))
+    whole = found.suggestions(500)
+    # More than 500 are spread out within groups.
+    grouped = found.suggestions(510)
+    assert len(np.unique(grouped.states)) == len(grouped) == 510
     assert (np.diff(grouped.costs) <= 0).all()
     assert grouped.costs.sum() == pytest.approx(whole.costs.sum(), rel=0.05)
+
+
+def test_a_concise_subset_keeps_the_word_that_its_constant_was_fitted():
+    raised = lipopt.raise_until_uncrossed(synthetic(60, function_class=lipopt.Lipschitz(0.1)))
+    assert "not guaranteed" in str(lipopt.influence(raised).concise())
+
+
+@pytest.mark.parametrize("horizon", [None, 3])
+def test_a_concise_subset_keeps_the_slack_for_a_rounded_log(horizon):
+    # The start is logged at the policy's fixed point, so one row decides, and one row does not look rounded.
+    states = np.append(0.25, np.random.default_rng(0).uniform(-1, 1, 40))[:, None]
+    rewards = np.cos(states[:, 0])
+    data = lipopt.Transitions(states, 0 * states, rewards.astype(np.float32), 0.5 * states + 0.125)
+    options = {"gamma": 0.5, "function_class": lipopt.Lipschitz(2.0)}
+    if horizon is None:
+        problem, truth = lipopt.Discounted(data, np.zeros_like, [0.25], **options), 2 * rewards[0]
+    else:
+        problem = lipopt.FiniteHorizon(data, np.zeros_like, [0.25], horizon=horizon, **options)
+        truth = 1.75 * rewards[0]
+    bounds = lipopt.solve(problem)
+    concise = lipopt.influence(bounds).concise()
+    assert len(concise.problem.data) == 1
+    assert concise.lower <= truth <= concise.upper
+    assert concise.width == pytest.approx(bounds.width, rel=1e-3)
+    assert lipopt.verify(concise).valid

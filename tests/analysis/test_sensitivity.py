@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.scenes import REWARD_RANGE, STARTS, SYNTHETIC, VARIETY, labelled, regulator, sampled, synthetic
+from support.scenarios import VARIETY
+from support.systems import REWARD_RANGE, STARTS, SYNTHETIC, explored, labelled, sampled_policy, synthetic
 
 import lipopt
 from lipopt.analysis.scale_search import scaled
@@ -37,7 +38,7 @@ def test_curve_matches_separate_solves(name):
 @settings(max_examples=12, deadline=None, derandomize=True)
 @given(st.integers(1, 300), st.integers(0, 99), st.lists(st.floats(0.3, 30), min_size=1, max_size=6), st.booleans())
 def test_any_curve_matches_separate_solves(rows, seed, scales, finite):
-    assert_matches_separate_solves((regulator if finite else synthetic)(rows, seed), scales)
+    assert_matches_separate_solves((explored if finite else synthetic)(rows, seed), scales)
 
 
 def test_large_curve_matches_separate_solves_across_the_floor():
@@ -61,9 +62,9 @@ def test_policy_is_called_for_one_solve_only():
         calls.append(1)
         return SYNTHETIC.policy(states)
 
-    lipopt.solve(synthetic(policy=policy))
+    lipopt.solve(synthetic(200, policy=policy))
     once = len(calls)
-    lipopt.sensitivity(synthetic(policy=policy), [1, 2, 3, 4])
+    lipopt.sensitivity(synthetic(200, policy=policy), [1, 2, 3, 4])
     assert len(calls) == 2 * once
 
 
@@ -82,7 +83,7 @@ def test_a_users_class_is_tested_at_every_scale():
 
 
 def test_largest_scale_is_where_the_lower_bound_meets_the_threshold():
-    problem = synthetic()
+    problem = synthetic(200)
     curve = lipopt.sensitivity(problem, [1, 2])
     for scale in (0.8, 1.5, 40):
         threshold = alone(problem, scale).lower
@@ -92,13 +93,13 @@ def test_largest_scale_is_where_the_lower_bound_meets_the_threshold():
 
 
 def test_thresholds_that_nothing_or_everything_clears():
-    assert lipopt.sensitivity(synthetic(), [1]).largest_scale(SYNTHETIC.value(STARTS).mean() + 1) is None
-    assert lipopt.sensitivity(regulator(reward_range=REWARD_RANGE), [1]).largest_scale(-10) == math.inf
+    assert lipopt.sensitivity(synthetic(200), [1]).largest_scale(SYNTHETIC.value(STARTS).mean() + 1) is None
+    assert lipopt.sensitivity(explored(reward_range=REWARD_RANGE), [1]).largest_scale(-10) == math.inf
 
 
 def test_floor_of_a_small_log_is_the_least_scale_that_fits():
     problem = synthetic(100)
-    floor = lipopt.smallest_consistent_constant(problem) / 2
+    floor = lipopt.smallest_consistent_constant(problem) / 2.2
     curve = lipopt.sensitivity(problem, [0.999 * floor, 1.001 * floor, 1])
     assert curve.floor_is_exact
     assert curve.floor == pytest.approx(floor)
@@ -127,7 +128,7 @@ def test_floor_of_a_larger_log_comes_from_a_sample():
 
 def test_a_log_that_contradicts_itself_has_no_floor():
     data = lipopt.Transitions([1, 1], [1, 1], [0, 1], [1, 1], [True, True], discrete_actions=False)
-    problem = synthetic(data=data)
+    problem = synthetic(200, data=data)
     curve = lipopt.sensitivity(problem)
     assert curve.refuted.all()
     assert curve.floor == math.inf
@@ -147,7 +148,7 @@ def test_curve_prints_converts_and_pickles():
 
 
 def test_sampled_curve_states_its_confidence():
-    curve = lipopt.sensitivity(regulator(40, policy=sampled()), [1, 1.5, 2])
+    curve = lipopt.sensitivity(explored(40, policy=sampled_policy()), [1, 1.5, 2])
     assert curve.confidence == pytest.approx(0.99)
     assert "with confidence 0.99" in str(curve)
 
@@ -155,13 +156,13 @@ def test_sampled_curve_states_its_confidence():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: lipopt.sensitivity(synthetic(), [1, -1]), "none negative"),
-        (lambda: lipopt.sensitivity(synthetic(), []), "one or more"),
-        (lambda: lipopt.sensitivity(synthetic(), [math.nan]), "NaN"),
-        (lambda: lipopt.sensitivity(synthetic().data), "problem needs a"),
-        (lambda: lipopt.sensitivity(synthetic(), client=4), "client must be"),
-        (lambda: lipopt.sensitivity(synthetic(function_class=lipopt.Monotone([0]))), "no constant to scale"),
-        (lambda: lipopt.raise_until_uncrossed(synthetic(), 1.0), "above 1"),
+        (lambda: lipopt.sensitivity(synthetic(200), [1, -1]), "none negative"),
+        (lambda: lipopt.sensitivity(synthetic(200), []), "one or more"),
+        (lambda: lipopt.sensitivity(synthetic(200), [math.nan]), "NaN"),
+        (lambda: lipopt.sensitivity(synthetic(200).data), "problem needs a"),
+        (lambda: lipopt.sensitivity(synthetic(200), client=4), "client must be"),
+        (lambda: lipopt.sensitivity(synthetic(200, function_class=lipopt.Monotone([0]))), "no constant to scale"),
+        (lambda: lipopt.raise_until_uncrossed(synthetic(200), 1.0), "above 1"),
     ],
 )
 def test_bad_input(call, message):
@@ -170,7 +171,7 @@ def test_bad_input(call, message):
 
 
 def test_raising_stops_at_the_first_power_that_passes():
-    problem = synthetic(function_class=lipopt.Lipschitz(0.3))
+    problem = synthetic(200, function_class=lipopt.Lipschitz(0.3))
     raised = lipopt.raise_until_uncrossed(problem, 1.2)
     first = next(1.2**power for power in range(99) if alone(problem, 1.2**power))
     assert raised.scale == pytest.approx(first)
@@ -179,7 +180,7 @@ def test_raising_stops_at_the_first_power_that_passes():
     assert not raised.guaranteed
     assert "not guaranteed" in str(raised)
     assert "holds: guaranteed" not in str(raised) + raised._repr_markdown_()
-    assert lipopt.raise_until_uncrossed(synthetic()).scale == 1
+    assert lipopt.raise_until_uncrossed(synthetic(200)).scale == 1
 
 
 def test_raising_a_large_log_leaves_far_scales_to_a_sample():
@@ -200,12 +201,12 @@ def test_a_large_log_that_contradicts_itself_names_its_own_rows():
     rewards = np.arange(1200) == 1100
     data = lipopt.Transitions(np.arange(1200) % 1089, np.ones(1200), rewards, np.ones(1200), discrete_actions=False)
     with pytest.raises(lipopt.AssumptionError, match="No scale") as caught:
-        lipopt.raise_until_uncrossed(synthetic(data=data, gamma=0.0))
+        lipopt.raise_until_uncrossed(synthetic(200, data=data, gamma=0.0))
     assert sorted(caught.value.rows) == [11, 1100]
 
 
 def test_a_threshold_above_a_smaller_class_is_never_cleared():
-    curve = lipopt.sensitivity(synthetic(), [8])
+    curve = lipopt.sensitivity(synthetic(200), [8])
     assert curve.largest_scale(curve.upper[0] - 1e-3) is None
 
 

@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
-from support.programs import SYNTHETIC, regulator, synthetic, with_rewards
+from support.systems import SYNTHETIC, regulator, synthetic, with_rewards
 
 import lipopt
 from lipopt import Lipschitz, smallest_consistent_constant
@@ -36,7 +36,7 @@ def features(states, actions):
         (synthetic(20), Lipschitz),
         (synthetic(20, noise=lipopt.Noise(reward=0.01, state=0.02), reward_range=(-3, 3)), Lipschitz),
         (synthetic(8).replace(policy=lipopt.Gaussian(SYNTHETIC.policy, 0.2, atoms=2)), Lipschitz),
-        (regulator(12, 3), Lipschitz),
+        (regulator(12, horizon=3), Lipschitz),
         (synthetic(20), lambda k: lipopt.Holder(k, 0.5)),
         (synthetic(15), lipopt.Smooth),
         (synthetic(20), lambda k: lipopt.LinearInFeatures(features, k)),
@@ -44,7 +44,7 @@ def features(states, actions):
         (synthetic(20), lambda k: lipopt.Residual(lambda s, a: s[:, 0], Lipschitz(k))),
         (synthetic(20), lambda k: Lipschitz(k) & lipopt.Monotone(decreasing=[1])),
         (synthetic(15), lambda k: (Lipschitz(1) & lipopt.Smooth(5)).scaled(k)),
-        (regulator(12, 3), lambda k: lipopt.LipschitzSystem(0.9, 1.0).scaled(k)),
+        (regulator(12, horizon=3), lambda k: lipopt.LipschitzSystem(0.9, 1.0).scaled(k)),
     ],
 )
 def test_it_separates_the_constants_that_fit_from_those_that_do_not(problem, build):
@@ -68,10 +68,10 @@ def test_a_saturating_modulus():
 
 
 def test_it_is_a_float_that_prints_as_a_floor():
-    floor = smallest_consistent_constant(synthetic(20, Lipschitz(0)))
+    floor = smallest_consistent_constant(synthetic(20, function_class=Lipschitz(0)))
     assert isinstance(floor, float)
     assert 0 < floor < 2
-    assert floor == pytest.approx(2 * smallest_consistent_scale(synthetic(20)))
+    assert floor == pytest.approx(2.2 * smallest_consistent_scale(synthetic(20)))
     assert "not an estimate" in str(pickle.loads(pickle.dumps(floor)))
     assert f"{floor:.1f}" == f"{float(floor):.1f}"
 
@@ -85,7 +85,7 @@ def test_noise_that_explains_everything_and_a_time_limit_give_zero():
 def test_no_constant_fits_two_rewards_at_one_point():
     data = lipopt.Transitions([[0.0], [0.5], [0.0]], [0.5] * 3, [0.0, 0.3, 1.0], [[0.1]] * 3)
     with pytest.raises(lipopt.AssumptionError, match="No constant fits") as caught:
-        smallest_consistent_constant(synthetic().replace(data=data))
+        smallest_consistent_constant(synthetic(40).replace(data=data))
     assert sorted(caught.value.rows) == [0, 2]
 
 
@@ -93,4 +93,4 @@ def test_rounding_between_near_twins_does_not_set_the_floor():
     states = np.float32([[0.1], [0.1], [0.7]]) + np.float32([[0], [1e-8], [0]])
     rewards = np.float32([5.1, 5.1, 5.4]) + np.float32([0, 5e-7, 0])
     data = lipopt.Transitions(states, [0.5] * 3, rewards, states)
-    assert smallest_consistent_constant(synthetic().replace(data=data, gamma=0.0)) == pytest.approx(0.5, rel=1e-3)
+    assert smallest_consistent_constant(synthetic(40).replace(data=data, gamma=0.0)) == pytest.approx(0.5, rel=1e-3)

@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from support.programs import SYNTHETIC, TRUTH, bare_highs, by_hand, ends, lipschitz_pairs, synthetic, with_rewards
+from support.reference import bare_highs, by_hand, lipschitz_pairs
+from support.systems import SYNTHETIC, TRUTH, ends, synthetic, with_rewards
 
 import lipopt
 from lipopt import LP, Concave, Convex, CustomClass, KernelBall, LinearInFeatures, Lipschitz, Residual, Smooth
-from lipopt.formulations.separation import families
-from lipopt.solvers.lp.backends import clarabel as conic
 from lipopt.testing import check_function_class
 
 CENTRES, WEIGHTS = np.array([[-0.5, 0.2], [0.4, -0.3], [0.1, 0.8]]), np.array([1.0, -0.7, 0.5])
@@ -108,7 +107,6 @@ def taylor(points, values, below, above):
     return rows + ([] if above is None else [values[None, :] - planes <= above * squares])
 
 
-@pytest.mark.parametrize("cheap_pairs", [0, 1 << 23])
 @pytest.mark.parametrize(
     ("function_class", "constraints"),
     [
@@ -116,30 +114,42 @@ def taylor(points, values, below, above):
         (Convex() & Lipschitz(2), lambda x, q: taylor(x, q, 0, None) + lipschitz_pairs(x, q)),
     ],
 )
-def test_generated_rows_reach_the_optimum_over_all_pairs(function_class, constraints, cheap_pairs, monkeypatch):
-    monkeypatch.setattr(families, "_CHEAP_PAIRS", cheap_pairs)
-    problem = synthetic(25, function_class)
+def test_generated_rows_reach_the_optimum_over_all_pairs(function_class, constraints):
+    problem = synthetic(25, function_class=function_class)
     anchors = problem.data.states, problem.data.actions
     ahead = problem.data.next_states, SYNTHETIC.policy(problem.data.next_states)
-    problem = with_rewards(problem, (bowl(*anchors) - 0.95 * bowl(*ahead)) / 3)
+    problem = with_rewards(problem, (bowl(*anchors) - problem.gamma * bowl(*ahead)) / 3)
     assert ends(lipopt.solve(problem, "lp")) == pytest.approx(by_hand(problem, constraints), abs=2e-6)
 
 
-@pytest.mark.parametrize("long_row", [5, 200])
-def test_a_kernel_ball_matches_a_cone_written_by_hand(long_row, monkeypatch):
-    monkeypatch.setattr(conic, "_LONG_ROW", long_row)
+def test_rounds_among_near_points_end_with_every_pair_met():
+    # Nearly 3,000 points have too many pairs to scan in each round. On a line, neighbours' rows imply the rest.
+    states = np.linspace(-1, 1, 2950)
+    data = lipopt.Transitions(states, 0 * states + 0.5, np.cos(states), states, np.ones(len(states), bool))
+    problem = lipopt.Discounted(data, lambda s: 0 * s + 0.5, [1.5], gamma=0.5, function_class=Smooth(1.0))
+    bounds = lipopt.solve(problem, "lp")
+    tangent = np.cos(1) - 0.5 * np.sin(1)
+    assert bounds.converged
+    assert ends(bounds) == pytest.approx([tangent - 0.125, tangent + 0.125], abs=1e-3)
+
+
+# A narrow kernel on 110 transitions has a rank above 200, and Clarabel takes rows that long in another form.
+@pytest.mark.parametrize(("rows", "length", "radius"), [(10, 1.0, 20), (110, 0.01, 200)])
+def test_a_kernel_ball_matches_a_cone_written_by_hand(rows, length, radius):
+    def kernel(x, y):
+        return gaussian(x / length, y / length)
 
     def ball(points, values):
         u = cvxpy.Variable(len(points))
-        sizes, vectors = np.linalg.eigh(gaussian(points, points))
-        return [values == vectors * np.sqrt(sizes.clip(0)) @ u, cvxpy.norm(u) <= 20]
+        sizes, vectors = np.linalg.eigh(kernel(points, points))
+        return [values == vectors * np.sqrt(sizes.clip(0)) @ u, cvxpy.norm(u) <= radius]
 
-    problem = synthetic(10, KernelBall(gaussian, 20))
+    problem = synthetic(rows, function_class=KernelBall(kernel, radius))
     assert ends(lipopt.solve(problem)) == pytest.approx(by_hand(problem, ball), abs=2e-3)
 
 
 def test_narrower_classes_and_programs_never_give_wider_intervals():
-    both = synthetic(80, Lipschitz(2) & Smooth(2.05))
+    both = synthetic(80, function_class=Lipschitz(2) & Smooth(2.05))
     exact = lipopt.solve(both, "lp")
     assert exact.lower < TRUTH < exact.upper
     parts = [lipopt.solve(both.replace(function_class=part), "lp") for part in both.function_class.parts()]
@@ -147,9 +157,9 @@ def test_narrower_classes_and_programs_never_give_wider_intervals():
         assert other.lower - 1e-5 <= exact.lower <= exact.upper <= other.upper + 1e-5
 
 
-def test_the_answer_does_not_depend_on_the_workers(monkeypatch):
-    monkeypatch.setattr(lipopt.solvers.lp.solver, "_THREADED_VARIABLES", 0)
-    problem = synthetic(40, Lipschitz(2) & Smooth(2.05))
+def test_the_answer_does_not_depend_on_the_workers():
+    # Over 1,500 variables, so that the two sides get a thread each.
+    problem = synthetic(260, function_class=Lipschitz(2) & Smooth(2.05))
     assert ends(lipopt.solve(problem, LP(workers=1))) == ends(lipopt.solve(problem, LP(workers=2)))
     with pytest.raises(lipopt.AssumptionError):
         lipopt.solve(problem.replace(function_class=Smooth(0.1)), LP(workers=2))
@@ -162,7 +172,7 @@ def test_the_answer_does_not_depend_on_the_workers(monkeypatch):
     ids=lambda each: type(each).__name__,
 )
 def test_units_do_not_matter(function_class, unit):
-    problem = synthetic(15, function_class)
+    problem = synthetic(15, function_class=function_class)
     scaled = with_rewards(problem, unit * problem.data.rewards, function_class=function_class.scaled(unit))
     assert np.array(ends(lipopt.solve(scaled, "lp"))) / unit == pytest.approx(
         ends(lipopt.solve(problem, "lp")), rel=1e-5
@@ -191,8 +201,8 @@ def test_finite_horizons_on_a_linear_quadratic_system(function_class):
 
 
 def test_lipschitz_as_a_custom_class_gives_the_built_in_answer_on_highs(tmp_path):
-    custom = synthetic(40, CustomClass(lipschitz_pairs))
-    expected = ends(lipopt.solve(synthetic(40, bellman="equality")))
+    custom = synthetic(40, function_class=CustomClass(lipschitz_pairs))
+    expected = ends(lipopt.solve(synthetic(40, function_class=Lipschitz(2), bellman="equality")))
     bounds = pickle.loads(pickle.dumps(lipopt.solve(custom)))
     assert ends(bounds) == pytest.approx(expected, rel=1e-6)
     assert lipopt.verify(bounds).tight
@@ -206,14 +216,17 @@ def test_a_custom_class_with_variables_of_its_own():
         return [error <= 0.2, cvxpy.abs(quadratics(points[:, :1], points[:, 1:]) @ weights - values) <= error]
 
     custom, built_in = (
-        synthetic(20, each) for each in (CustomClass(nearly_quadratic), LinearInFeatures(quadratics, 0.2))
+        synthetic(20, function_class=each)
+        for each in (CustomClass(nearly_quadratic), LinearInFeatures(quadratics, 0.2))
     )
     assert ends(lipopt.solve(custom)) == pytest.approx(ends(lipopt.solve(built_in)), rel=1e-6)
 
 
 def test_a_one_sided_class_is_mirrored_for_the_lower_bound():
-    bounds = lipopt.solve(synthetic(10, CustomClass(lambda points, values: [values >= 1])).replace(gamma=0.9))
-    assert ends(bounds) == (pytest.approx(1), np.inf)
+    bounds = lipopt.solve(
+        synthetic(10, function_class=CustomClass(lambda points, values: [values >= 1])).replace(gamma=0.9)
+    )
+    assert ends(bounds) == [pytest.approx(1), np.inf]
     assert bounds.converged
     assert "without limit" in bounds.sides[1].reason
 
@@ -221,7 +234,7 @@ def test_a_one_sided_class_is_mirrored_for_the_lower_bound():
 def test_outside_the_hull_a_convex_function_has_no_upper_bound():
     data = lipopt.Transitions([[0.0], [1.0], [0.0]], [0.1, 0.1, 0.9], [0.0, 1.0, 1.0], [[0.0]] * 3, [True] * 3)
     problem = lipopt.Discounted(data, lambda s: 0 * s + 0.1, [[2.0]], gamma=0.5, function_class=Convex())
-    assert ends(lipopt.solve(problem)) == (pytest.approx(2), np.inf)
+    assert ends(lipopt.solve(problem)) == [pytest.approx(2), np.inf]
     assert lipopt.solve(problem.replace(reward_range=(0, 5))).upper == pytest.approx(10)
 
 
@@ -251,15 +264,15 @@ class BadRows(lipopt.FunctionClass):
 )
 def test_a_faulty_class_gets_a_clear_error(function_class, message):
     with pytest.raises(lipopt.InputError, match=message):
-        lipopt.solve(synthetic(5, function_class))
+        lipopt.solve(synthetic(5, function_class=function_class))
 
 
 def test_what_a_class_or_a_solver_cannot_do():
     with pytest.raises(lipopt.InputError, match=r"costs\(x, y\) or rows"):
-        synthetic(5, lipopt.FunctionClass())
+        synthetic(5, function_class=lipopt.FunctionClass())
     with pytest.raises(lipopt.SolverError, match='solver="lp"'):
-        lipopt.solve(synthetic(5, Convex()), "minplus")
+        lipopt.solve(synthetic(5, function_class=Convex()), "minplus")
     with pytest.raises(lipopt.InputError, match="modulus"):
-        lipopt.solve(synthetic(5, Convex(), noise=lipopt.Noise(state=0.1)))
+        lipopt.solve(synthetic(5, function_class=Convex(), noise=lipopt.Noise(state=0.1)))
     with pytest.raises(lipopt.TooLargeError):
-        lipopt.solve(synthetic(100_000, KernelBall(1.0, 1.0)))
+        lipopt.solve(synthetic(100_000, function_class=KernelBall(1.0, 1.0)))

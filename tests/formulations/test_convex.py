@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support.programs import ends
+from support.systems import ends, holds
 
 import lipopt
-from lipopt.formulations import point_value as points
-from lipopt.formulations.separation import convex as hull
+from lipopt.formulations import point_value
+from lipopt.formulations.separation.convex import HullRows
 
 SHAPES = {
     "uniform": lambda x, rng: x,
@@ -43,9 +43,14 @@ def bent_problem(seed, shape):
     return problem, q(starts, policy(starts)).mean()
 
 
+def use_blends(monkeypatch):
+    """Give a small program the family of rows that a large one gets."""
+    monkeypatch.setattr(point_value, "TangentRows", HullRows)
+
+
 def assert_blends_match_tangents(problem, truth, monkeypatch):
     tangents = lipopt.solve(problem)
-    monkeypatch.setattr(points, "_HULL_POINTS", 0)
+    use_blends(monkeypatch)
     blends, size = lipopt.solve(problem), np.abs(problem.data.rewards).max()
     assert blends.converged
     assert blends.lower <= truth <= blends.upper
@@ -61,25 +66,30 @@ def test_blends_give_the_bounds_of_tangent_rows(seed, shape, monkeypatch):
 @pytest.mark.parametrize("shape", ["twins", "decay"])
 @pytest.mark.parametrize("seed", range(4))
 def test_blends_cover_the_truth_where_points_nearly_coincide(seed, shape, monkeypatch):
-    monkeypatch.setattr(points, "_HULL_POINTS", 0)
+    use_blends(monkeypatch)
     problem, truth = bent_problem(seed, shape)
     bounds = lipopt.solve(problem)
     assert bounds.lower <= truth <= bounds.upper
 
 
 def test_a_point_whose_blend_is_not_found_gets_tangent_rows(monkeypatch):
-    search = hull._lowest_blends
+    tangents = []
 
-    def failing(*arguments):
-        search(*arguments)
-        arguments[-2][::2] = hull._UNSURE
+    class Noting(HullRows):
+        def violated(self, trial):
+            rows = super().violated(trial)
+            tangents.extend(rows.keys[rows.keys >= 0])
+            return rows
 
-    monkeypatch.setattr(hull, "_lowest_blends", failing)
-    assert_blends_match_tangents(*bent_problem(1, "uniform"), monkeypatch)
+    monkeypatch.setattr(point_value, "TangentRows", Noting)
+    for seed in range(4):
+        problem, truth = bent_problem(seed, "decay")
+        assert holds(lipopt.solve(problem), truth)
+    assert tangents
 
 
 def test_blends_refute_the_wrong_shape(monkeypatch):
-    monkeypatch.setattr(points, "_HULL_POINTS", 0)
+    use_blends(monkeypatch)
     states = np.linspace(-1, 1, 9)[:, None]
     data = lipopt.Transitions(states, 0 * states + 0.5, -(states[:, 0] ** 2), states, np.ones(9, bool))
     problem = lipopt.Discounted(data, lambda s: 0 * s + 0.5, [[0.1]], gamma=0.5, function_class=lipopt.Convex())

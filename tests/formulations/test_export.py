@@ -1,7 +1,8 @@
 import cvxpy
 import numpy as np
 import pytest
-from support.programs import SYNTHETIC, bare_highs, ends, regulator, synthetic
+from support.reference import bare_highs
+from support.systems import SYNTHETIC, ends, regulator, synthetic
 
 import lipopt
 
@@ -10,10 +11,10 @@ CASES = [
     (synthetic(15), "points"),
     (synthetic(15), "reduced"),
     (synthetic(15, bellman="equality", reward_range=(-3, 3)), "points"),
-    (synthetic(8, lipopt.Lipschitz(500), reward_range=(-3, 3)).replace(policy=GAUSSIAN), "reduced"),
+    (synthetic(8, function_class=lipopt.Lipschitz(500), reward_range=(-3, 3)).replace(policy=GAUSSIAN), "reduced"),
     (synthetic(8).replace(policy=GAUSSIAN), "points"),
-    (synthetic(15, lipopt.Lipschitz(2) & lipopt.Smooth(2.05)), "points"),
-    (synthetic(15, lipopt.Residual(SYNTHETIC.q, lipopt.Convex()) & lipopt.Lipschitz(2)), "points"),
+    (synthetic(15, function_class=lipopt.Lipschitz(2) & lipopt.Smooth(2.05)), "points"),
+    (synthetic(15, function_class=lipopt.Residual(SYNTHETIC.q, lipopt.Convex()) & lipopt.Lipschitz(2)), "points"),
     (regulator(10), "points"),
     (regulator(10), "reduced"),
     (regulator(10), "path"),
@@ -52,7 +53,7 @@ def test_a_user_can_add_constraints_on_q_itself(side):
 
 
 def test_a_cone_goes_to_cvxpy_but_not_to_a_file(tmp_path):
-    problem = synthetic(10, lipopt.KernelBall(1.5, 30.0))
+    problem = synthetic(10, function_class=lipopt.KernelBall(1.5, 30.0))
     program = lipopt.formulate(problem, "lower")
     assert program.to_cvxpy().solve(cvxpy.CLARABEL) == pytest.approx(lipopt.solve(problem).lower, rel=1e-4)
     with pytest.raises(lipopt.InputError, match="to_cvxpy"):
@@ -78,6 +79,6 @@ def test_bad_arguments(tmp_path):
 def test_blocks_are_named_and_cover_the_program():
     program = lipopt.formulate(synthetic(5))
     assert list(program.rows) == ["pairs", "bellman"]
-    assert program.matrix[program.rows["bellman"]].sum(axis=1) == pytest.approx(np.full(5, 0.05))
+    assert program.matrix[program.rows["bellman"]].sum(axis=1) == pytest.approx(np.full(5, 1 - SYNTHETIC.gamma))
     assert program.matrix.shape == (13 * 12 + 5, 13)
     assert "pairs 156" in repr(program)

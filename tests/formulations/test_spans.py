@@ -2,22 +2,22 @@
 
 import numpy as np
 import pytest
-from support.programs import ends, synthetic, with_rewards
+from support.systems import ends, synthetic, with_rewards
 
 import lipopt
 from lipopt import KernelBall, LinearInFeatures, Residual
-from lipopt.formulations import point_value as points
-from lipopt.formulations.separation import spans as sifting
+from lipopt.formulations import point_value
+from lipopt.formulations.building.formulation import Formulation
+from lipopt.formulations.separation.spans import Sifted
 
 
 @pytest.fixture
 def both_ways(monkeypatch):
-    """The outcome of a call with every row held, and then with sifted rows. A refutation gives None."""
-    monkeypatch.setattr(sifting, "_ROWS_PER_WEIGHT", 1)
+    """The outcome of a call on a short log with every row held, and then with sifted rows. A refutation gives None."""
 
     def outcomes(function, problem):
-        for threshold in (np.inf, 0):
-            monkeypatch.setattr(points, "_SIFTED_ROWS", threshold)
+        for kind in (Formulation, Sifted):
+            monkeypatch.setattr(point_value, "Formulation", kind)
             try:
                 yield function(problem)
             except lipopt.AssumptionError:
@@ -96,13 +96,15 @@ def test_sifted_rows_give_the_same_floor(seed, both_ways):
 
 
 def test_sifted_rows_give_the_bounds_of_a_kernel_ball(both_ways):
-    whole, sifted = both_ways(lipopt.solve, synthetic(150, KernelBall(6.0, 300), noise=lipopt.Noise(reward=0.1)))
+    whole, sifted = both_ways(
+        lipopt.solve, synthetic(150, function_class=KernelBall(6.0, 300), noise=lipopt.Noise(reward=0.1))
+    )
     assert ends(sifted) == pytest.approx(ends(whole), rel=1e-5)
     assert sifted.statistics["rows"] < whole.statistics["rows"]
 
 
 def test_a_long_log_is_solved_on_a_few_rows_and_serves_as_any_other():
-    problem = synthetic(5000, LinearInFeatures(features, 1.0))
+    problem = synthetic(5000, function_class=LinearInFeatures(features, 1.0))
     bounds = lipopt.solve(problem)
     assert bounds.statistics["rows"] < 1000
     assert lipopt.verify(bounds).tight
@@ -114,28 +116,30 @@ def test_a_long_log_is_solved_on_a_few_rows_and_serves_as_any_other():
 
 
 def test_one_bad_row_of_a_long_log_is_found():
-    problem = synthetic(5000, LinearInFeatures(features, 1.0))
+    problem = synthetic(5000, function_class=LinearInFeatures(features, 1.0))
     with pytest.raises(lipopt.AssumptionError) as caught:
         lipopt.solve(with_rewards(problem, problem.data.rewards + 9 * (np.arange(5000) == 4321)))
     assert 4321 in caught.value.rows
 
 
 def test_a_feature_that_few_rows_or_none_pin_down():
-    problem = synthetic(5000, LinearInFeatures(features, 1.0)).replace(initial_states=[[7.0]])
+    problem = synthetic(5000, function_class=LinearInFeatures(features, 1.0)).replace(initial_states=[[7.0]])
     rare = problem.data.states[1234, 0]
 
     def with_indicator(*states):
         return LinearInFeatures(lambda s, a: np.hstack([features(s, a), np.isin(s, states)]), 1.0)
 
     assert lipopt.solve(problem.replace(function_class=with_indicator(7.0, rare))).width < np.inf
-    assert ends(lipopt.solve(problem.replace(function_class=with_indicator(7.0)))) == (-np.inf, np.inf)
+    assert ends(lipopt.solve(problem.replace(function_class=with_indicator(7.0)))) == [-np.inf, np.inf]
 
 
 def test_nearly_dependent_features_give_the_bounds_of_their_span():
     def skewed(s, a):
         return np.hstack([s**0, 1 + 1e-9 * s, a, a + 1e-8 * s * a, 2 * a, 0 * a])
 
-    plain, hard = (lipopt.solve(synthetic(60, LinearInFeatures(each, 1.0))) for each in (features, skewed))
+    plain, hard = (
+        lipopt.solve(synthetic(60, function_class=LinearInFeatures(each, 1.0))) for each in (features, skewed)
+    )
     assert ends(hard) == pytest.approx(ends(plain), rel=1e-6)
 
 

@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from support.scenes import SYNTHETIC, affine, labelled, regulator, synthetic
+from support.systems import SYNTHETIC, affine, explored, labelled, synthetic
 
 import lipopt
 from lipopt import plot
@@ -82,7 +82,7 @@ def test_landscape_puts_each_value_at_its_place(ax):
 
 
 def test_best_sequence_shows_its_rows(ax):
-    bounds = lipopt.solve(regulator(policy=affine(0.3)))
+    bounds = lipopt.solve(explored(policy=affine(0.3)))
     plot.best_sequence(bounds, "upper", start=2, ax=ax)
     expected = bounds.system.anchors.joined[bounds.best_sequence("upper", 2)]
     assert np.array_equal(labelled_artist(ax, "rows of").get_offsets(), expected)
@@ -98,7 +98,7 @@ def test_influence_shows_rows_and_suggestions(ax):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: plot.convergence(synthetic()), "result of solve"),
+        (lambda: plot.convergence(synthetic(200)), "result of solve"),
         (lambda: plot.sample_size([]), "one or more"),
         (lambda: plot.landscape(BOUNDS, (0, 2)), "coordinates 0 to 1"),
         (lambda: plot.landscape(BOUNDS, show="mean"), "show must be"),

@@ -2,7 +2,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from support.programs import SYNTHETIC, regulator, synthetic, with_rewards
+from support.systems import SYNTHETIC, regulator, synthetic, with_rewards
 
 import lipopt
 from lipopt import VerificationError, verify
@@ -11,7 +11,7 @@ from lipopt.formulations.building.highs import Highs
 from lipopt.search.envelope import Envelope
 from lipopt.testing import check_solver
 
-PROBLEMS = [synthetic(), regulator()]
+PROBLEMS = [synthetic(40), regulator(30)]
 
 
 def with_certificate(bounds, **changes):
@@ -65,9 +65,9 @@ def test_a_corrupted_certificate_is_rejected(problem):
 
 
 def test_the_stored_system_is_not_trusted():
-    narrow = lipopt.solve(synthetic(function_class=lipopt.Lipschitz(1.9)))
+    narrow = lipopt.solve(synthetic(40, function_class=lipopt.Lipschitz(1.9)))
     with pytest.raises(VerificationError):
-        verify(replace(narrow, problem=synthetic()), "certificate")
+        verify(replace(narrow, problem=synthetic(40)), "certificate")
 
 
 def test_an_early_stop_is_valid_and_not_tight():
@@ -76,9 +76,11 @@ def test_an_early_stop_is_valid_and_not_tight():
 
 
 def test_results_that_were_widened_or_clipped():
-    ranged = lipopt.solve(synthetic(reward_range=(-3, 3)))
+    ranged = lipopt.solve(synthetic(40, reward_range=(-3, 3)))
     noisy = lipopt.Gaussian(SYNTHETIC.policy, 0.3, atoms=2)
-    clipped = lipopt.solve(synthetic(10, lipopt.Lipschitz(500), reward_range=(-3, 3)).replace(policy=noisy))
+    clipped = lipopt.solve(
+        synthetic(10, function_class=lipopt.Lipschitz(500), reward_range=(-3, 3)).replace(policy=noisy)
+    )
     twice = synthetic(10).replace(data=SYNTHETIC.log(10) + SYNTHETIC.log(10), gamma=0.0)
     rewards = twice.data.rewards.astype(np.float32)
     rewards[0] = np.nextafter(rewards[0], np.float32(9))
@@ -130,7 +132,7 @@ def without_slack(system):
 def test_a_solver_with_a_planted_fault_is_caught(certified):
     solver = Faulty(without_slack, certified)
     with pytest.raises(VerificationError):
-        verify(lipopt.solve(synthetic(noise=lipopt.Noise(reward=1e-4)), solver))
+        verify(lipopt.solve(synthetic(40, noise=lipopt.Noise(reward=1e-4)), solver))
     with pytest.raises(VerificationError, match="random_problem"):
         check_solver(solver)
 
@@ -168,7 +170,7 @@ def test_the_fast_smooth_solver_is_compared_with_its_own_relaxation(kind):
 
 def test_auto_keeps_the_verdict_of_the_certificate_if_the_lp_fails(monkeypatch):
     monkeypatch.setattr(Highs, "run", lambda *_: "Unknown")
-    bounds = lipopt.solve(synthetic())
+    bounds = lipopt.solve(synthetic(40))
     assert verify(bounds).tight is None
     with pytest.raises(lipopt.SolverError):
         verify(bounds, "lp")

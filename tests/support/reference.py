@@ -6,7 +6,10 @@ a time and states (m, ds) to actions (m, atoms, da) and their chances (m, atoms)
 
 import itertools
 
+import cvxpy
+import highspy
 import numpy as np
+from scipy.spatial.distance import cdist
 
 
 def offsets(z, x):
@@ -154,3 +157,27 @@ def table_one(data, policy, start, rows, dynamics, reward, policy_constant):
         jump = np.linalg.norm(data.states[row] - state) + np.linalg.norm(data.actions[row] - policy(time, state))
         earned, risked, state = earned + data.rewards[row], risked + constant * jump, data.next_states[row]
     return earned - risked, earned + risked
+
+
+def lipschitz_pairs(points, values, constant=2.0):
+    return [values[:, None] - values[None, :] <= constant * cdist(points, points)]
+
+
+def by_hand(problem, constraints):
+    """The equality program of a discounted problem with a deterministic policy, without the library's formulations."""
+    data, count = problem.data, len(problem.data)
+    states = np.vstack([data.next_states, problem.initial_states])
+    points = np.vstack([np.hstack([data.states, data.actions]), np.hstack([states, problem.policy(states)])])
+    q = cvxpy.Variable(len(points))
+    rows = [q[:count] == data.rewards + problem.gamma * q[count : 2 * count], *constraints(points, q)]
+    value = cvxpy.mean(q[2 * count :])
+    return tuple(cvxpy.Problem(goal(value), rows).solve(cvxpy.CLARABEL) for goal in (cvxpy.Minimize, cvxpy.Maximize))
+
+
+def bare_highs(path):
+    highs = highspy.Highs()
+    highs.setOptionValue("output_flag", False)
+    assert highs.readModel(str(path)) == highspy.HighsStatus.kOk
+    highs.run()
+    assert highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
+    return highs.getObjectiveValue()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from support.systems import STARTS, SYSTEM, made_for
+from support.systems import REWARD_RANGE, STARTS, SYNTHETIC, SYSTEM, Waves, explored, labelled, made_for, synthetic
 
 import lipopt
 from lipopt.testing import Regulator, Synthetic
@@ -200,3 +200,100 @@ SCENARIOS = {
     **{f"noise, {name}": partial(noisy, name) for name in NOISES},
     "noise, finite horizon": noisy_horizon,
 }
+
+
+def _baseline(states, actions):
+    return 0.8 * SYNTHETIC.q(states, actions)
+
+
+# One problem for each feature that an analysis must handle.
+VARIETY = {
+    "lipschitz": lambda: synthetic(200),
+    "gaussian": lambda: synthetic(200, policy=lipopt.Gaussian(SYNTHETIC.policy, 0.01, atoms=3)),
+    "noise": lambda: synthetic(200, noise=lipopt.Noise(reward=0.01, state=0.002)),
+    "holder": lambda: synthetic(200, function_class=lipopt.Holder(3.0, 0.7)),
+    "local": lambda: synthetic(200, function_class=lipopt.LocalLipschitz(2.0, 0.15) & lipopt.Lipschitz(5.0)),
+    "residual": lambda: synthetic(200, function_class=lipopt.Residual(_baseline, lipopt.Lipschitz(0.4))),
+    "smooth": lambda: synthetic(60, function_class=lipopt.Lipschitz(2.0) & lipopt.Smooth(2.05)),
+    "weighted starts": lambda: synthetic(200, initial_weights=[0.7, 0, 0.3]),
+    "no future": lambda: synthetic(200).replace(gamma=0.0, function_class=lipopt.Lipschitz(4.0)),
+    "labels and termination": labelled,
+    "capped": lambda: labelled(reward_range=(-1, 1), function_class=lipopt.Lipschitz(25.0)),
+    "horizon": explored,
+    "one step": lambda: explored(horizon=1),
+    "capped horizon": lambda: explored(60, reward_range=REWARD_RANGE, gamma=0.9),
+    "time-varying": lambda: explored(policy=lipopt.TimeVarying(lambda t, s: 0.1 * t - 0.5 * s, lipschitz=0.5)),
+}
+
+CLASSES = ("lipschitz", "system", "holder", "local", "smooth", "residual", "smooth residual", "local residual")
+
+
+def random_case(seed):
+    """A system of `Waves`, and a problem on it that combines random features and whose assumptions all hold."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    kind, steps = CLASSES[seed % len(CLASSES)], pick(None, None, 1, 2, 5)
+    stops = 0.0 if kind == "system" else pick(0.0, 0.0, 0.3)
+    drift, push, gain, shift = rng.uniform(-0.6, 0.6, 4)
+    gamma = pick(0.0, 0.5, 0.8, 0.8) if steps is None else pick(0.7, 1.0)
+    wave, phase = tuple(rng.uniform(-1, 1, 2)), pick(0.0, rng.uniform(0, 6))
+    labelled = bool(stops)
+    if labelled:
+        # The action is the label alone.
+        push, wave = 0.0, (wave[0], 0.0)
+    std = 0.0 if labelled else pick(0.0, 0.0, 0.05, 0.5)
+    world = Waves(drift, push, wave, phase, gain, shift, std, gamma, stops)
+
+    if labelled:
+        policy = lipopt.Categorical(lambda at: np.tile([1 - stops, stops], (len(at), 1)), lipschitz=0.0)
+    elif std:
+        policy = lipopt.Gaussian(world.mean, std, atoms=pick(1, 2, 5), lipschitz=abs(gain))
+    else:
+        policy = lipopt.Deterministic(world.mean, lipschitz=abs(gain))
+
+    rows = pick(4, 30, 90)
+    states = rng.uniform(-1, 1, (rows, 1))
+    labels = np.arange(rows)[:, None] % 2.0
+    actions = labels if labelled else world.mean(states) + pick(0.0, 0.5) * rng.normal(size=states.shape)
+    rewards, next_states = world.step(states, actions)
+    exact = {"state": states, "action": actions, "reward": rewards, "next_state": next_states}
+    errors = {name: pick(0.0, 0.0, 0.01, 0.2) for name in exact} | ({"action": 0.0} if labelled else {})
+    # One sign for all the rows is the worst case, because nothing cancels.
+    logged = [values + errors[name] * pick(-1, 1, rng.choice([-1, 1], values.shape)) for name, values in exact.items()]
+    data = lipopt.Transitions(*logged, labels[:, 0] == 1 if labelled else None, discrete_actions=labelled)
+
+    slope, curvature = (world.derivative_limit(order, steps) for order in (1, 2))
+    share = 0.1
+
+    def baseline(*arguments):
+        *time, at, taken = arguments
+        return (1 - share) * world.q(at, taken, steps and steps - time[0])
+
+    def residual(inner):
+        return lipopt.Residual(baseline, inner, lipschitz=(1 - share) * slope, time_varying=steps is not None)
+
+    function_class = {
+        "lipschitz": lipopt.Lipschitz(slope),
+        "system": lipopt.LipschitzSystem((abs(drift), abs(push)), tuple(np.abs(wave))),
+        "holder": lipopt.Holder(np.sqrt(2 * slope * world.derivative_limit(0, steps)), 0.5),
+        "local": lipopt.LocalLipschitz(slope, 0.4) & lipopt.Lipschitz(3 * slope),
+        "smooth": lipopt.Smooth(curvature) & lipopt.Lipschitz(slope),
+        "residual": residual(lipopt.Lipschitz(share * slope)),
+        "smooth residual": residual(lipopt.Smooth(share * curvature) & lipopt.Lipschitz(share * slope)),
+        "local residual": residual(lipopt.LocalLipschitz(share * slope, 0.5)) & lipopt.Lipschitz(slope),
+    }[kind]
+    starts = rng.uniform(-1.2, 1.2, (pick(1, 3), 1))
+    options = {
+        "gamma": gamma,
+        "function_class": function_class,
+        "reward_range": pick(None, (-1, 1), (-np.inf, 1)),
+        "can_terminate": None if labelled else pick(None, False),
+        "noise": lipopt.Noise(**errors),
+        "initial_weights": rng.dirichlet(np.ones(len(starts))),
+    }
+    if steps is None:
+        return world, lipopt.Discounted(data, policy, starts, **options)
+    return world, lipopt.FiniteHorizon(data, policy, starts, horizon=steps, **options)

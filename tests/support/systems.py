@@ -1,13 +1,22 @@
 """Systems whose true returns are known, and small problems on them."""
 
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 import pytest
 
 import lipopt
 from lipopt.testing import Regulator, Synthetic
 
+SYNTHETIC = Synthetic(gamma=0.9)
+REGULATOR = Regulator()
 STARTS = np.array([[-0.7], [0.1], [0.6]])
 SYSTEM = lipopt.LipschitzSystem(dynamics=(0.8, 0.3), reward=(1.0, 0.25))
+# The return of `synthetic()`, at any discount.
+TRUTH = SYNTHETIC.value(STARTS).mean()
+# The regulator's rewards, for actions of up to 2.
+REWARD_RANGE = (-1.5, 1.0)
 
 
 def ends(bounds):
@@ -30,6 +39,10 @@ def changed(data, **columns):
     return lipopt.Transitions(**{name: getattr(data, name) for name in names} | columns)
 
 
+def with_rewards(problem, rewards, **changes):
+    return problem.replace(data=changed(problem.data, rewards=rewards), **changes)
+
+
 def synthetic(rows=60, seed=0, gamma=0.9, **changes):
     """Tang's system under `Lipschitz(2.2)`, which holds everywhere."""
     system = Synthetic(gamma)
@@ -40,10 +53,51 @@ def synthetic(rows=60, seed=0, gamma=0.9, **changes):
 
 def regulator(rows=60, seed=0, horizon=5, **changes):
     """The regulator under its true system constants, discounted by 0.9 if there is no horizon."""
-    given = Regulator().log(rows, seed), lipopt.Deterministic(Regulator().policy, lipschitz=0.5), STARTS
+    given = REGULATOR.log(rows, seed), lipopt.Deterministic(REGULATOR.policy, lipschitz=0.5), STARTS
     if horizon is None:
         return lipopt.Discounted(*given, gamma=0.9, function_class=SYSTEM).replace(**changes)
     return lipopt.FiniteHorizon(*given, horizon=horizon, function_class=SYSTEM).replace(**changes)
+
+
+def regulator_log(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    return REGULATOR.transitions(rng.uniform(-1, 1, (rows, 1)), rng.uniform(-2, 2, (rows, 1)))
+
+
+def affine(gain, offset=0.0):
+    return lipopt.Deterministic(partial(np.polyval, [gain, offset]), lipschitz=abs(gain))
+
+
+def explored(rows=200, seed=0, **changes):
+    """The regulator on a log that covers every action, as planning and comparing policies need."""
+    return regulator(rows, horizon=6, data=regulator_log(rows, seed), policy=affine(-0.5)).replace(**changes)
+
+
+def simulated(problem):
+    """The true return of a problem's deterministic policy on the regulator."""
+    returns = REGULATOR.simulate(
+        problem.initial_states, problem.gamma, problem.steps, lambda t, states: problem.policy.at(t)(states)
+    )
+    return returns @ problem.start_weights
+
+
+def labelled(rows=150, seed=0, **changes):
+    """Three action labels, a random policy over the first two, and termination on the right."""
+    rng = np.random.default_rng(seed)
+    states, labels = rng.uniform(-1, 1, (rows, 1)), rng.integers(3, size=(rows, 1))
+    moved = 0.7 * states + 0.2 * (labels - 1)
+    data = lipopt.Transitions(states, labels, np.cos(states + labels)[:, 0], moved, moved[:, 0] > 0.7)
+    policy = lipopt.Categorical(lambda at: np.tile([0.3, 0.7, 0.0], (len(at), 1)))
+    problem = lipopt.Discounted(data, policy, STARTS, gamma=0.5, function_class=lipopt.Lipschitz(400.0))
+    return problem.replace(**changes)
+
+
+def sampled_policy(mean=0.0, confidence=0.99):
+    def sampler(states, rng):
+        return mean + rng.uniform(-0.02, 0.02, states.shape)
+
+    bounds = (mean - 0.02, mean + 0.02)
+    return lipopt.Sampled(sampler, action_bounds=bounds, draws=3, confidence=confidence, lipschitz=0.0)
 
 
 class World:
@@ -100,3 +154,68 @@ def made_for(q, function_class, seed=0, rows=50, gamma=0.8, terminating=0.1, **c
     policy = lipopt.Deterministic(world.policy, lipschitz=0.3)
     problem = lipopt.Discounted(data, policy, starts, gamma=gamma, function_class=function_class, **changes)
     return problem, value(starts).mean()
+
+
+@dataclass(frozen=True)
+class Waves:
+    """s' = drift·s + push·a and reward sin(wave·(s, a) + phase), under the policy N(gain·s + shift, std²).
+
+    Every Q is then a sum of sines. With `stops`, the action is a label that moves nothing, and label 1
+    terminates. The policy takes it with that chance.
+    """
+
+    drift: float
+    push: float
+    wave: tuple
+    phase: float
+    gain: float
+    shift: float
+    std: float
+    gamma: float
+    stops: float
+
+    def terms(self, steps):
+        """The size (t,), frequency (t, 2) and phase (t,) of each step's sine, had the episode gone on."""
+        sizes, waves, phases = [1.0], [np.array(self.wave)], [self.phase]
+        for time in range(1, steps or 120):
+            by_state, by_action = waves[-1]
+            survives = 1 - self.stops if time > 1 else 1.0
+            sizes.append(sizes[-1] * self.gamma * survives * np.exp(-((by_action * self.std) ** 2) / 2))
+            waves.append((by_state + by_action * self.gain) * np.array([self.drift, self.push]))
+            phases.append(phases[-1] + by_action * self.shift)
+        return np.array(sizes), np.array(waves), np.array(phases)
+
+    def q(self, states, actions, steps):
+        sizes, waves, phases = self.terms(steps)
+        sines = np.sin(np.hstack([states, actions[:, :1]]) @ waves.T + phases)
+        return np.where(actions[:, -1] == 1, sines[:, 0], sines @ sizes) if self.stops else sines @ sizes
+
+    def value(self, states, steps):
+        nodes, weights = np.polynomial.hermite_e.hermegauss(24)
+        queries = [self.mean(states) + self.std * node for node in nodes]
+        labels = ((0.0, 1 - self.stops), (1.0, self.stops))
+        return sum(
+            weight * chance * self.q(states, np.hstack([actions, np.full_like(actions, label)]), steps)
+            for actions, weight in zip(queries, weights / weights.sum(), strict=True)
+            for label, chance in labels
+        )
+
+    def derivative_limit(self, order, steps):
+        sizes, waves, _ = self.terms(steps)
+        return float(sizes @ np.linalg.norm(waves, axis=1) ** order)
+
+    def mean(self, states):
+        return self.gain * states + self.shift
+
+    def step(self, states, actions):
+        """The rewards (m,) and the next states (m, 1)."""
+        return np.sin(np.hstack([states, actions]) @ self.wave + self.phase), self.drift * states + self.push * actions
+
+    def play(self, start, plans):
+        """The return of each sequence of actions in `plans` (m, steps)."""
+        states, returns, alive = np.tile(start, (len(plans), 1)), 0.0, True
+        for time, actions in enumerate(plans.T):
+            rewards, states = self.step(states, actions[:, None])
+            returns = returns + alive * self.gamma**time * rewards
+            alive = alive & ((actions != 1) | (not self.stops))
+        return returns

@@ -10,7 +10,7 @@ import highspy
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
-from support.programs import SYNTHETIC, ends, regulator, synthetic, with_rewards
+from support.systems import SYNTHETIC, ends, regulator, synthetic, with_rewards
 
 import lipopt
 from lipopt import VerificationError, verify
@@ -164,7 +164,9 @@ def test_polynomials_along_a_trajectory_that_settles(seed):
 @pytest.mark.parametrize("kind", [*KINDS, "blends", "horizon"])
 def test_a_dual_certificate_is_checked_without_a_solver(kind, monkeypatch):
     if kind == "blends":
-        bounds = lipopt.solve(synthetic(110, lipopt.Convex() & lipopt.Lipschitz(9)).replace(data=convex_log(110)))
+        bounds = lipopt.solve(
+            synthetic(110, function_class=lipopt.Convex() & lipopt.Lipschitz(9)).replace(data=convex_log(110))
+        )
     elif kind == "horizon":
         bounds = pickle.loads(pickle.dumps(lipopt.solve(regulator(10, bellman="equality"))))
     else:
@@ -179,7 +181,9 @@ def test_a_dual_certificate_is_checked_without_a_solver(kind, monkeypatch):
 
 def convex_log(rows):
     log = SYNTHETIC.log(rows)
-    rewards = quadratic(log.states, log.actions) - 0.95 * quadratic(log.next_states, SYNTHETIC.policy(log.next_states))
+    rewards = quadratic(log.states, log.actions) - SYNTHETIC.gamma * quadratic(
+        log.next_states, SYNTHETIC.policy(log.next_states)
+    )
     return lipopt.Transitions(log.states, log.actions, rewards, log.next_states)
 
 
@@ -224,6 +228,6 @@ def test_without_rewards_a_cone_sets_the_unit(radius):
 @pytest.mark.parametrize("radius", [1e5, 1e9])
 def test_a_cone_far_wider_than_the_rewards_is_not_taken_for_unbounded(radius):
     ball = lipopt.CustomClass(lambda points, values: [cvxpy.sum_squares(values) <= radius**2])
-    bounds = lipopt.solve(synthetic(12, ball))
+    bounds = lipopt.solve(synthetic(12, function_class=ball))
     assert bounds.upper == pytest.approx(radius / 3**0.5, rel=1e-6)
     assert verify(bounds).tight

@@ -5,7 +5,7 @@ import highspy
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
-from support.programs import ends, synthetic
+from support.systems import ends, synthetic
 
 import lipopt
 from lipopt.formulations.building.highs import Highs
@@ -58,7 +58,7 @@ def test_one_failed_run_is_tried_again(monkeypatch):
 
 @pytest.mark.parametrize("function_class", [lipopt.Smooth(2.05), lipopt.Lipschitz(2)])
 def test_clarabel_takes_over_from_highs(function_class, monkeypatch):
-    problem = synthetic(15, function_class, bellman="equality")
+    problem = synthetic(15, function_class=function_class, bellman="equality")
     expected = ends(lipopt.solve(problem, "lp"))
     monkeypatch.setattr(Highs, "run", lambda *_: "SolveError")
     assert ends(lipopt.solve(problem, "lp")) == pytest.approx(expected, rel=1e-6)
@@ -77,7 +77,7 @@ def limit_clarabel(monkeypatch, iterations):
 @pytest.mark.parametrize("slope", [False, True])
 def test_a_failure_after_the_first_round_gives_a_valid_interval(slope, monkeypatch):
     smooth, run = lipopt.Smooth(2.05), Highs.run
-    problem = synthetic(15, smooth & lipopt.Lipschitz(2) if slope else smooth)
+    problem = synthetic(15, function_class=smooth & lipopt.Lipschitz(2) if slope else smooth)
     widest = lipopt.solve(synthetic(15)).width + 1e-5 if slope else np.inf
     best = lipopt.solve(problem, "lp")
     limit_clarabel(monkeypatch, 0)
@@ -98,7 +98,7 @@ def test_a_failure_after_the_first_round_gives_a_valid_interval(slope, monkeypat
 
 @pytest.mark.parametrize("iterations", [0, 2, 5])
 def test_a_cone_solver_that_stops_early_gives_a_wider_interval(iterations, monkeypatch):
-    problem = synthetic(15, lipopt.KernelBall(1.5, 30))
+    problem = synthetic(15, function_class=lipopt.KernelBall(1.5, 30))
     best = lipopt.solve(problem)
     limit_clarabel(monkeypatch, iterations)
     bounds = lipopt.solve(problem)

@@ -5,24 +5,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.programs import (
-    STARTS,
-    SYNTHETIC,
-    TRUTH,
-    by_hand,
-    ends,
-    lipschitz_pairs,
-    regulator,
-    synthetic,
-    with_rewards,
-)
+from support.reference import by_hand, lipschitz_pairs
+from support.systems import STARTS, SYNTHETIC, TRUTH, changed, ends, regulator, synthetic, with_rewards
 
 import lipopt
 from lipopt import LP
 from lipopt._utils.runtime import Runtime
-from lipopt.formulations.separation import families
-from lipopt.formulations.separation import oracle as pricing
-from lipopt.solvers.lp import row_generation as generation
 from lipopt.system.build import build_system
 from lipopt.testing import random_problem
 
@@ -44,25 +32,26 @@ def test_every_form_agrees_with_minplus_at_every_row(seed):
                 assert np.array(exact.certificate.q) == pytest.approx(np.array(fast.certificate.q), **close)
 
 
-@pytest.mark.parametrize("seed", range(60, 90))
-def test_pruned_pricing_finds_the_same_rows(seed, monkeypatch):
-    system = build_system(random_problem(seed))
-    dense = LP().solve(system)
-    for name, value in (("_PRUNED_PAIRS", 0), ("_GROUP", 3), ("_SCOUTS", 1)):
-        monkeypatch.setattr(pricing, name, value)
-    assert np.array(LP().solve(system).certificate.q) == pytest.approx(np.array(dense.certificate.q), rel=1e-7, abs=0)
+def enlarged(seed, rows):
+    """A random problem, on many jittered copies of its rows."""
+    problem = random_problem(seed)
+    rng = np.random.default_rng(seed)
+    data = problem.data[rng.integers(len(problem.data), size=rows)]
+    jitter = rng.uniform(-0.3, 0.3, (2, *data.states.shape))
+    return problem.replace(data=changed(data, states=data.states + jitter[0], next_states=data.next_states + jitter[1]))
 
 
-@pytest.mark.parametrize("seed", range(90, 120))
-def test_rounds_on_likely_anchors_end_at_the_same_rows(seed, monkeypatch):
-    system = build_system(random_problem(seed))
-    thorough = LP().solve(system)
-    for name, value in (("_CHEAP_PAIRS", 0), ("_NEIGHBOURS", 2), ("_PEERS", 2)):
-        monkeypatch.setattr(families, name, value)
-    monkeypatch.setattr(generation, "_FEW_ROWS", 0)
-    likely = LP().solve(system)
-    assert likely.converged
-    assert np.array(likely.certificate.q) == pytest.approx(np.array(thorough.certificate.q), rel=1e-7, abs=0)
+# The oracle prunes from about 730 rows, and from about 2,900 most rounds try only likely anchors.
+@pytest.mark.parametrize(
+    ("seed", "rows"), [(seed, 800) for seed in range(60, 76)] + [(seed, 3200) for seed in range(92, 98)]
+)
+def test_the_oracles_for_long_logs_miss_no_row(seed, rows):
+    system = build_system(enlarged(seed, rows))
+    exact = LP().solve(system)
+    fast = lipopt.MinPlus(tol=1e-9).solve(system)
+    assert exact.converged
+    size = system.tolerance_scale(fast.bound)
+    assert np.array(exact.certificate.q) == pytest.approx(np.array(fast.certificate.q), rel=1e-6, abs=1e-6 * size)
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
@@ -78,7 +67,7 @@ def test_equality_is_refuted_or_no_wider(seed):
 
 
 def test_the_result_serves_as_any_other():
-    problem = regulator()
+    problem = regulator(30)
     fast, exact = lipopt.solve(problem), pickle.loads(pickle.dumps(lipopt.solve(problem, LP("path"))))
     assert np.array(exact.q_bounds([[0.3]], [[0.2]], 1)) == pytest.approx(np.array(fast.q_bounds([[0.3]], [[0.2]], 1)))
     for side, bound in zip(("lower", "upper"), ends(exact), strict=True):
@@ -91,11 +80,11 @@ def test_the_result_serves_as_any_other():
 @pytest.mark.parametrize(
     ("problem", "form"),
     [
-        (synthetic(), "reduced"),
-        (synthetic(), "points"),
-        (synthetic(bellman="equality", noise=lipopt.Noise(reward=0.01)), "points"),
-        (regulator(gamma=0.8), "path"),
-        (regulator(gamma=0.8), "reduced"),
+        (synthetic(40), "reduced"),
+        (synthetic(40), "points"),
+        (synthetic(40, bellman="equality", noise=lipopt.Noise(reward=0.01)), "points"),
+        (regulator(30, gamma=0.8), "path"),
+        (regulator(30, gamma=0.8), "reduced"),
     ],
 )
 def test_duals_are_derivatives_by_the_rewards(problem, form):
@@ -138,7 +127,7 @@ def test_an_infeasible_program_names_a_few_rows_that_conflict_by_themselves():
 
 
 def test_constants_that_span_a_hundred_orders_of_magnitude():
-    problem = regulator(12, 50, lipopt.LipschitzSystem(dynamics=100.0, reward=1.0))
+    problem = regulator(12, horizon=50, function_class=lipopt.LipschitzSystem(dynamics=100.0, reward=1.0))
     fast = lipopt.solve(problem)
     for form in ("reduced", "path"):
         exact = lipopt.solve(problem, LP(form))
@@ -147,7 +136,7 @@ def test_constants_that_span_a_hundred_orders_of_magnitude():
 
 
 def test_a_constant_far_above_the_rewards():
-    problem = synthetic(30, lipopt.Lipschitz(1e25))
+    problem = synthetic(30, function_class=lipopt.Lipschitz(1e25))
     for each in (problem, problem.replace(reward_range=(-9, 9))):
         for form in ("reduced", "points"):
             assert ends(lipopt.solve(each, LP(form))) == pytest.approx(ends(lipopt.solve(each)), rel=1e-6)
@@ -161,7 +150,7 @@ def test_a_label_never_logged_gives_an_infinite_bound_however_unlikely(bellman, 
     policy = lipopt.Categorical(lambda s: np.where(s < 0.95, [1 - chance, chance], [1.0, 0.0]))
     problem = lipopt.Discounted(data, policy, [[0.97]], gamma=0.9, function_class=lipopt.Lipschitz(1), bellman=bellman)
     bounds = lipopt.solve(problem, "lp")
-    assert ends(bounds) == (-np.inf, np.inf)
+    assert ends(bounds) == [-np.inf, np.inf]
     assert "never logged" in " ".join(str(bounds).split())
 
 
@@ -184,7 +173,7 @@ def test_a_time_limit_at_any_moment_gives_a_valid_interval(options, checks, monk
 
 
 def test_a_time_limit_of_zero():
-    for problem in (synthetic(), synthetic(bellman="equality"), regulator()):
+    for problem in (synthetic(40), synthetic(40, bellman="equality"), regulator(30)):
         bounds = lipopt.solve(problem, LP(time_limit=0))
         assert not bounds.converged
         assert bounds.width < np.inf
@@ -193,10 +182,10 @@ def test_a_time_limit_of_zero():
 @pytest.mark.parametrize(
     ("problem", "form", "message"),
     [
-        (synthetic(), "path", "FiniteHorizon"),
-        (regulator().replace(policy=lipopt.Gaussian(np.tanh, 0.1, lipschitz=1)), "path", "stochastic"),
-        (synthetic(bellman="equality"), "reduced", "points"),
-        (synthetic(function_class=lipopt.Convex()), "reduced", "points"),
+        (synthetic(40), "path", "FiniteHorizon"),
+        (regulator(30).replace(policy=lipopt.Gaussian(np.tanh, 0.1, lipschitz=1)), "path", "stochastic"),
+        (synthetic(40, bellman="equality"), "reduced", "points"),
+        (synthetic(40, function_class=lipopt.Convex()), "reduced", "points"),
     ],
 )
 def test_a_form_says_where_it_does_not_apply(problem, form, message):

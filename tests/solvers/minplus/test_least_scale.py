@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
-from support.scenes import REGULATOR, REWARD_RANGE, affine, labelled, regulator, synthetic
+from support.systems import REGULATOR, REWARD_RANGE, affine, explored, labelled, synthetic
 
 import lipopt
 from lipopt._utils.runtime import Runtime
@@ -45,7 +45,7 @@ def on_policy(gamma):
         states.append(np.sin(3 * states[-1] + 1))
     now = np.vstack(states[:-1])
     data = lipopt.Transitions(now, policy(now), np.cos(2 * now[:, 0]), np.vstack(states[1:]))
-    return synthetic(data=data, policy=policy, gamma=gamma)
+    return synthetic(200, data=data, policy=policy, gamma=gamma)
 
 
 CASES = {
@@ -54,8 +54,8 @@ CASES = {
     "on-policy, γ = 0.1": lambda: on_policy(0.1),
     "on-policy, γ = 0.9": lambda: on_policy(0.9),
     "labels": lambda: labelled(policy=lambda states: 1.0 * (states > 0), reward_range=(-1, 1)),
-    "horizon": lambda: regulator(60, function_class=lipopt.Lipschitz(1.0), reward_range=REWARD_RANGE, gamma=0.9),
-    "noise": lambda: regulator(60, noise=lipopt.Noise(reward=0.01, state=0.002)),
+    "horizon": lambda: explored(60, function_class=lipopt.Lipschitz(1.0), reward_range=REWARD_RANGE, gamma=0.9),
+    "noise": lambda: explored(60, noise=lipopt.Noise(reward=0.01, state=0.002)),
 }
 
 
@@ -70,7 +70,7 @@ def test_a_horizon_long_enough_to_start_from_a_sample():
     rng = np.random.default_rng(0)
     data = REGULATOR.transitions(rng.uniform(-1, 1, (2100, 1)), rng.uniform(-2, 2, (2100, 1)))
     slope = (pdist(data.rewards[:, None]) / pdist(np.hstack([data.states, data.actions]))).max()
-    problem = regulator(data=data, horizon=1, function_class=lipopt.Lipschitz(1.0))
+    problem = explored(data=data, horizon=1, function_class=lipopt.Lipschitz(1.0))
     assert lipopt.smallest_consistent_constant(problem) == pytest.approx(slope, rel=1e-7)
 
 
@@ -78,7 +78,7 @@ def test_a_log_that_takes_quick_searches():
     rng = np.random.default_rng(0)
     data = REGULATOR.transitions(rng.uniform(-1, 1, (3200, 1)), rng.uniform(-2, 2, (3200, 1)))
     slope = (pdist(data.rewards[:, None]) / pdist(np.hstack([data.states, data.actions]))).max()
-    assert lipopt.smallest_consistent_constant(synthetic(data=data, gamma=0.0)) == pytest.approx(slope, rel=1e-7)
+    assert lipopt.smallest_consistent_constant(synthetic(200, data=data, gamma=0.0)) == pytest.approx(slope, rel=1e-7)
     # A function fits at the floor, so its envelopes cannot cross, and the true Q is one that fits.
     problem = synthetic(3200)
     floor = lipopt.smallest_consistent_constant(problem)
@@ -93,7 +93,7 @@ def test_infinite_bounds_are_left_to_the_program():
     assert 400 * program[0] == pytest.approx(lipopt.smallest_consistent_constant(problem))
 
 
-@pytest.mark.parametrize("scene", [synthetic, regulator])
+@pytest.mark.parametrize("scene", [synthetic, explored])
 def test_twins_with_two_rewards_are_named(scene):
     problem = scene(50, function_class=lipopt.Lipschitz(1.0))
     twin = problem.data[[17]]
