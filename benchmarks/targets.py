@@ -20,7 +20,7 @@ import lipopt
 from lipopt.testing import Synthetic
 
 
-def report(runtime, time, ratio, unit):
+def report(work, time, ratio, unit):
     places = 2 if ratio < 10 else 1 if ratio < 100 else 0
     print(f"| {work} | {time:.3g} s | {ratio:,.{places}f}{unit} |", flush=True)
 
@@ -55,8 +55,8 @@ def horizon(_):
     work = "horizon 50, 100,000 rows, 4 dimensions"
     time = solve_seconds(problem)
     dense = Dense(problem)
-    report(runtime, time, 2 * 49 * dense.best_sweep_seconds() / time, "× faster than dense Viterbi")
-    report(runtime, time, time / dense.nearest_query_seconds(), " nearest queries")
+    report(work, time, 2 * 49 * dense.best_sweep_seconds() / time, "× faster than dense Viterbi")
+    report(work, time, time / dense.nearest_query_seconds(), " nearest queries")
 
 
 def large(_):
@@ -77,7 +77,7 @@ print(bounds.seconds, next(line.split()[1] for line in open("/proc/self/status")
     report("1,000,000 rows, 4 dimensions, the whole process", time, kibibytes * 1024 / 1e9, " GB")
 
 
-def report_by_regime(runtime, trials, baseline):
+def report_by_regime(work, trials, baseline):
     """Value iteration ends in a few sweeps where its start is already right, and otherwise takes over a thousand."""
     for regime, many in (("over 500 sweeps", True), ("its start nearly right", False)):
         if chosen := [trial for trial in trials if (trial[2] > 500) == many]:
@@ -123,7 +123,7 @@ def smooth(_):
         time, slower = np.median(times, axis=0)
         work = f"`Lipschitz & Smooth`, synthetic, {rows:,} rows"
         report(f"{work}, median of {seeds} seeds", time, np.median(widths), "× narrower than `Lipschitz`")
-    report(runtime, time, slower, "× the time of `Lipschitz`")
+    report(work, time, slower, "× the time of `Lipschitz`")
 
 
 def atoms(_):
@@ -155,8 +155,8 @@ def cluster(_):
             used = clock.process_time()
             bounds = lipopt.solve(problem, lipopt.MinPlus(client=client))
             used = clock.process_time() - used
-            report(runtime, bounds.seconds, bounds.seconds / solve_seconds(problem), "× the time in one process")
-            report(runtime, bounds.seconds, used, " CPU seconds in the caller and scheduler")
+            report(work, bounds.seconds, bounds.seconds / solve_seconds(problem), "× the time in one process")
+            report(work, bounds.seconds, used, " CPU seconds in the caller and scheduler")
 
 
 def start(_):
@@ -166,12 +166,12 @@ def start(_):
     report("import, then 500 rows, in a new process", time, ratio, "× importing scipy.spatial")
     smooth = "import lipopt, workloads as w; p = w.discounted(1000, 2); f = p.function_class & lipopt.Smooth(20); "
     with tempfile.TemporaryDirectory() as cache:
-        for runtime, code in (
+        for work, code in (
             ("the first large solve after installing", solve.format(10_000)),
             ("then the first with `Smooth`", smooth + "lipopt.solve(p.replace(function_class=f))"),
         ):
             first, second = (seconds(functools.partial(in_new_process, code, NUMBA_CACHE_DIR=cache), 1) for _ in "12")
-            report(runtime, first, first - second, " s of compilation")
+            report(work, first, first - second, " s of compilation")
 
 
 PARTS = (iteration, sweep, door, horizon, large, memory, discount, smooth, atoms, choice, cluster, start)

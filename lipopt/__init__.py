@@ -32,7 +32,7 @@ from lipopt.classes import (
 from lipopt.data import Transitions, collect, load
 from lipopt.data.noise import Noise
 from lipopt.errors import AssumptionError, InputError, LipoptError, SolverError, TooLargeError, VerificationError
-from lipopt.geometry.metrics import Euclidean, FeatureMetric, Pairwise, PerAction, SumOfNorms
+from lipopt.geometry.metrics import Chebyshev, Euclidean, FeatureMetric, Manhattan, Pairwise, PerAction, SumOfNorms
 from lipopt.methods.bellman.sequences import score_sequence
 from lipopt.policies import (
     Categorical,
@@ -59,6 +59,7 @@ __all__ = [
     "BellmanSystem",
     "Bounds",
     "Categorical",
+    "Chebyshev",
     "Comparison",
     "Concave",
     "Convex",
@@ -82,6 +83,7 @@ __all__ = [
     "Lipschitz",
     "LipschitzSystem",
     "LocalLipschitz",
+    "Manhattan",
     "MinPlus",
     "Modulus",
     "Monotone",

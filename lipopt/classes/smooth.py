@@ -15,7 +15,8 @@ class Smooth(MetricClass):
     """Q's gradient is Lipschitz with constant `curvature`, on a convex set that holds the anchors and
     every action that the policy can take at the logged next states and the initial ones.
 
-    The metric is `Euclidean` or `PerAction`, with any weights, and defaults to the data's own. Alone, the
+    The metric is `Euclidean` or `PerAction` of order 2, with any weights, and defaults to the data's own. A periodic
+    coordinate is read as it is logged, so nothing is interpolated across its seam. Alone, the
     class says little outside the anchors' hull, so it is mostly used as `Lipschitz(...) & Smooth(...)`.
     """
 
@@ -24,14 +25,15 @@ class Smooth(MetricClass):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.metric, Euclidean | PerAction | None):
-            raise InputError(f"Smooth needs a Euclidean or PerAction metric, not {self.metric!r}.")
+        euclidean = isinstance(self.metric, Euclidean | PerAction) and self.metric.order == 2
+        if self.metric is not None and not euclidean:
+            raise InputError(f"Smooth needs a Euclidean or PerAction metric of order 2, not {self.metric!r}.")
         assign(self, curvature=as_constant("the curvature", self.curvature))
 
     def conditions(self, setting: Setting) -> tuple[Condition, ...]:
         metric = self.metric_for(setting)
         assert isinstance(metric, Euclidean | PerAction)
-        return (Condition(Curvature(self.curvature, metric)),)
+        return (Condition(Curvature(self.curvature, metric.unrolled())),)
 
     def describe(self, setting: Setting) -> str:
         return f"Q is smooth with curvature {self.curvature:.6g} in the metric {self.metric_for(setting)!r}"

@@ -18,9 +18,10 @@ _FARTHEST = 1e150
 
 
 class Embedding:
-    """Coordinates around `centre` in which the straight distance, times `unit`, is at most that of `metric`.
+    """Coordinates around `centre` whose distance, times `unit`, is that of `metric`, or less if it has two lengths.
 
-    Labels lie far apart. A metric that is not a norm is taken to be Euclidean, which is only a guess.
+    The distance is of the metric's `order`. A periodic coordinate lies in [0, its entry of `periods`), and the other
+    entries are 0. Labels lie far apart. A metric that is not a norm is taken to be Euclidean, which is only a guess.
     """
 
     def __init__(self, metric: Metric | None, centre: Points) -> None:
@@ -34,11 +35,16 @@ class Embedding:
         self.unit = float((np.ptp(coordinates, axis=0)[~labels] * scales[~labels]).max(initial=0.0)) or 1.0
         self._scales = np.where(labels, 1.0, scales)
         self._units = np.where(labels, 1 / _LABEL_SCALE, self.unit)
+        self.order = self._norm.order
+        self.periods = np.nan_to_num(self._norm.cycles(centre), posinf=0.0) * self._scales / self._units
 
     @np.errstate(over="ignore")
     def __call__(self, points: Points) -> Floats:
         """The coordinates of `points`, (m, d)."""
         placed: Floats = (self._norm.coordinates(points) - self._origin) * self._scales / self._units
+        for c in np.flatnonzero(self.periods):
+            # The remainder of a tiny negative number rounds to the period itself.
+            placed[:, c] = placed[:, c] % self.periods[c] % self.periods[c]
         return placed.clip(-_FARTHEST, _FARTHEST)
 
 
@@ -51,10 +57,12 @@ def nearest(
         from scipy.spatial import KDTree
 
         embed = Embedding(metric, anchors)
-        return embed, KDTree(embed(anchors), balanced_tree=False)
+        return embed, KDTree(
+            embed(anchors), balanced_tree=False, boxsize=embed.periods if embed.periods.any() else None
+        )
 
     embed, tree = anchors.remember(("nearest anchors", metric), build)
-    distances, rows = tree.query(embed(queries), list(range(1, count + 1)), workers=workers)
+    distances, rows = tree.query(embed(queries), list(range(1, count + 1)), p=embed.order, workers=workers)
     with np.errstate(over="ignore"):
         return np.asarray(rows, np.intp), np.asarray(distances) * embed.unit
 

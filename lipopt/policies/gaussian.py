@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from lipopt._utils.arrays import Floats, times
 from lipopt._utils.validation import as_constants, as_count, assign, per_coordinate
 from lipopt.errors import InputError
-from lipopt.geometry.metrics import Euclidean, Norm, SumOfNorms, total
+from lipopt.geometry.metrics import Euclidean, Norm, PerAction, WeightedNorm, total
 from lipopt.geometry.points import Displacement, Points
 from lipopt.policies.base import Policy, Queries, Usage, as_box, call_repeatably
 from lipopt.policies.quantizer import Cells, normal_cells
@@ -76,7 +76,7 @@ class Gaussian(Policy):
         if isinstance(self.atoms, Sequence) or not len(visited):
             return self
         probes, anchors = _typical(visited), Points.of(data.states, data.actions)
-        weighs_coordinates = isinstance(usage.metric, Euclidean | SumOfNorms)
+        weighs_coordinates = isinstance(usage.metric, WeightedNorm) and not isinstance(usage.metric, PerAction)
         metric = cast(Norm, usage.metric) if weighs_coordinates else Euclidean()
         action_dims = data.actions.shape[1]
         spread = times(self._std(probes, action_dims).mean(axis=0), metric.scales(anchors)[-action_dims:])

@@ -97,7 +97,7 @@ class Rule(ABC):
         return self
 
     def slope_in(self, metric: Metric) -> float:
-        """The limit that it puts on f's slope in `metric`."""
+        """The limit that it puts on f's slope along each coordinate, in the units of `metric`."""
         return math.inf
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lipopt._utils.arrays import Floats, times
+from lipopt.errors import InputError
 from lipopt.geometry.metrics import UNDIRECTED, Directions, Lengths, Metric, Norm, call_pairwise, total
 from lipopt.geometry.points import Displacement, Points
 from lipopt.rules.base import Cost
@@ -88,12 +89,17 @@ class MetricCost(Cost):
         return self.directions
 
     def skipping(self, directions: Directions) -> "MetricCost":
+        if wrapped := (directions.increasing | directions.decreasing).intersection(self.metric.periodic):
+            raise InputError(
+                f"Monotone names coordinate {min(wrapped)}, which is periodic in {self.metric!r}. Only a constant is "
+                "monotone around a circle: drop the period or the direction, or give that coordinate the weight 0."
+            )
         # Two costs in turn, through the corner between two points, beat the smaller of the two by far.
         return replace(self, directions=directions) if self.metric.built_in else self
 
     def slope_in(self, metric: Metric) -> float:
-        plain = self.metric == metric and self.curve is None and self.locality is None
-        return self.slopes[0] if plain else math.inf
+        plain = self.metric.agrees_along_axes(metric) and self.curve is None and self.locality is None
+        return max(self.slopes) if plain else math.inf
 
     def has_modulus(self, points: Points, displacement: Displacement, span: float) -> bool:
         if self.is_order or (self.is_local and span == math.inf):

@@ -25,6 +25,11 @@ def one_sided(z, x):
     return np.linalg.norm(np.dstack([np.maximum(offsets[..., 0], 0), offsets[..., 1:]]), axis=2)
 
 
+def wrapped(z, x, periods):
+    offsets = z[:, None] - x
+    return np.abs(offsets - np.round(offsets / periods) * periods)
+
+
 def within_radius(z, x):
     distances = cdist(z, x)
     return np.where(distances <= radius(z, None)[:, None], slope(z, None)[:, None] * distances, np.inf)
@@ -39,6 +44,22 @@ COSTS = {
     "labels": (
         lipopt.Lipschitz(1.1, lipopt.PerAction()),
         lambda z, x: np.where(z[:, 2:] == x[:, 2], 1.1 * cdist(z[:, :2], x[:, :2]), np.inf),
+    ),
+    "Manhattan": (
+        lipopt.Lipschitz(1.1, lipopt.Manhattan([0, 1, 2])),
+        lambda z, x: 1.1 * (np.abs(z[:, None] - x) @ [0, 1, 2]),
+    ),
+    "periodic Chebyshev with labels": (
+        lipopt.Lipschitz(1.1, lipopt.PerAction(periods=[2.5, None], order=np.inf)),
+        lambda z, x: np.where(z[:, 2:] == x[:, 2], 1.1 * wrapped(z, x, [2.5, 1e3, 1e3]).max(axis=2), np.inf),
+    ),
+    "periodic sum of norms": (
+        lipopt.Lipschitz(1.1, lipopt.SumOfNorms([2, 1, 1], periods=[3, None, 2.2])),
+        lambda z, x: 1.1 * (np.hypot(*(wrapped(z, x, [3, 1e3, 1]) * [2, 1, 0]).T[:2]).T + wrapped(z, x, 2.2)[..., 2]),
+    ),
+    "monotone and periodic Manhattan": (
+        lipopt.Monotone([0]) & lipopt.Lipschitz(1.0, lipopt.Manhattan(periods=[None, 3, None])),
+        lambda z, x: np.maximum(z[:, :1] - x[:, 0], 0) + wrapped(z, x, [1, 3, 1e3]) @ [0, 1, 1],
     ),
     "monotone": (lipopt.Monotone([0]) & lipopt.Lipschitz(1.0), one_sided),
     "local": (lipopt.LocalLipschitz(slope, radius), within_radius),

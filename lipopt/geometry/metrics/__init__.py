@@ -2,20 +2,32 @@
 
 from lipopt.geometry.metrics.base import UNDIRECTED, Directions, Lengths, Metric, total
 from lipopt.geometry.metrics.custom import FeatureMetric, MetricLike, Pairwise, as_metric, call_pairwise, diagonal
-from lipopt.geometry.metrics.norms import Euclidean, Norm, PerAction, SumOfNorms, default_metric
+from lipopt.geometry.metrics.norms import Norm
+from lipopt.geometry.metrics.weighted import (
+    Chebyshev,
+    Euclidean,
+    Manhattan,
+    PerAction,
+    SumOfNorms,
+    WeightedNorm,
+    default_metric,
+)
 
 __all__ = [
     "UNDIRECTED",
+    "Chebyshev",
     "Directions",
     "Euclidean",
     "FeatureMetric",
     "Lengths",
+    "Manhattan",
     "Metric",
     "MetricLike",
     "Norm",
     "Pairwise",
     "PerAction",
     "SumOfNorms",
+    "WeightedNorm",
     "as_metric",
     "call_pairwise",
     "default_metric",

@@ -56,6 +56,15 @@ class Metric(ABC):
         """What to do if it cannot measure a displacement."""
         return ""
 
+    @property
+    def periodic(self) -> tuple[int, ...]:
+        """The coordinates that are known to wrap around."""
+        return ()
+
+    def agrees_along_axes(self, other: "Metric") -> bool:
+        """Whether a short move in any one coordinate is known to be as long in `other`."""
+        return self == other
+
     @abstractmethod
     def lengths(self, queries: Points, anchors: Points, directions: Directions = UNDIRECTED) -> Lengths:
         """The lengths from each query to each anchor, each (m, n)."""

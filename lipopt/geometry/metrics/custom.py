@@ -10,7 +10,8 @@ from lipopt._utils.arrays import Floats, times
 from lipopt._utils.validation import as_constant, as_floats, as_matrix, assign
 from lipopt.errors import InputError
 from lipopt.geometry.metrics.base import UNDIRECTED, Directions, Lengths, Metric
-from lipopt.geometry.metrics.norms import Euclidean, Norm
+from lipopt.geometry.metrics.norms import Norm
+from lipopt.geometry.metrics.weighted import Euclidean
 from lipopt.geometry.points import Displacement, Points
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from lipopt._utils.arrays import Floats
+from lipopt._utils.arrays import Floats, times
 from lipopt._utils.runtime import Runtime
 from lipopt.geometry.metrics import Norm
 from lipopt.geometry.points import Points
@@ -124,6 +124,10 @@ def _form_of(cost: MetricCost, metric: Norm, anchors: Points) -> CostForm:
     return CostForm(
         two_lengths=True if len(blocks) == 2 or not plain else None,
         general=None if plain else True,
+        manhattan=metric.order == 1 or None,
+        chebyshev=metric.order == np.inf or None,
+        periodic=bool(metric.periodic) or None,
+        periods=times(metric.cycles(anchors), metric.scales(anchors)),
         split=blocks[0].stop,
         slopes=cost.slopes,
         ceiling=cost.ceiling,

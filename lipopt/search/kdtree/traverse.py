@@ -61,6 +61,10 @@ class CostForm(NamedTuple):
         Whether the coordinates from `split` on make a second length.
     general
         None if the cost is just `slopes` times the lengths, with slopes of moderate size.
+    manhattan, chebyshev
+        Whether a length is the sum, or the largest, of its offsets. If neither, it is Euclidean.
+    periodic, periods : (d,)
+        Whether any coordinate wraps around, and the scaled period of each, or inf.
     table, first_knot
         The curve, or an empty table.
     limits : (d, 2)
@@ -69,6 +73,10 @@ class CostForm(NamedTuple):
 
     two_lengths: bool | None
     general: bool | None
+    manhattan: bool | None
+    chebyshev: bool | None
+    periodic: bool | None
+    periods: Floats
     split: int
     slopes: tuple[float, float]
     ceiling: float
@@ -118,21 +126,35 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def _add_square(square: Lanes, offset: Lanes, form: CostForm, c: int | np.uintp) -> Lanes:
+def _extend(length: Lanes, offset: Lanes, span: Lanes, form: CostForm, c: int | np.uintp) -> Lanes:
+    """A partial length, with coordinate c in it. `offset` is its smallest between two sets, and `span` its largest."""
     if form.general is not None and len(form.limits):
         offset = minimum(maximum(offset, form.limits[c, 0]), form.limits[c, 1])
-    return square + offset * offset
+    if form.periodic is not None:
+        offset = minimum(absolute(offset), form.periods[c] - span)
+    if form.manhattan is not None:
+        return length + absolute(offset)
+    if form.chebyshev is not None:
+        return maximum(length, absolute(offset))
+    return length + offset * offset
+
+
+@inlined
+def _squared(length: Lanes, form: CostForm) -> Lanes:
+    """The square of what `_extend` has built. In every norm it overflows where labels differ."""
+    return length if form.manhattan is None and form.chebyshev is None else length * length
 
 
 @inlined
 def _square_to_box(lanes: Floats, tree: Tree, node: int, first: int, stop: int, form: CostForm) -> Lanes:
     """The squared length from each query to a node's box."""
-    square = spread(0.0)
+    length = spread(0.0)
     for c in range(_at(first), _at(stop)):
         z = load(lanes, _at(PACKET_ROWS) + c)
-        nearest = minimum(maximum(z, tree.boxes[_at(node), c, 0]), tree.boxes[_at(node), c, 1])
-        square = _add_square(square, z - nearest, form, c)
-    return square
+        low = tree.boxes[_at(node), c, 0]
+        high = tree.boxes[_at(node), c, 1]
+        length = _extend(length, z - minimum(maximum(z, low), high), maximum(z - low, high - z), form, c)
+    return _squared(length, form)
 
 
 @inlined
@@ -140,13 +162,12 @@ def _square_from_packet(
     box: Floats, lows: Floats, highs: Floats, row: int, first: int, stop: int, form: CostForm
 ) -> Lanes:
     """The squared length from the packet's box to each of the boxes that start at `row` of `lows` and `highs`."""
-    square = spread(0.0)
+    length = spread(0.0)
     for c in range(_at(first), _at(stop)):
-        offset = maximum(
-            box[c, _LOW] - load(highs, _at(row) + c), minimum(box[c, _HIGH] - load(lows, _at(row) + c), 0.0)
-        )
-        square = _add_square(square, offset, form, c)
-    return square
+        least = box[c, _LOW] - load(highs, _at(row) + c)
+        most = box[c, _HIGH] - load(lows, _at(row) + c)
+        length = _extend(length, maximum(least, minimum(most, 0.0)), maximum(most, 0.0 - least), form, c)
+    return _squared(length, form)
 
 
 @inlined
@@ -158,15 +179,16 @@ def _square_to_leaf(lanes: Floats, query: int, tree: Tree, leaf: int, first: int
     # Two sums, so that one addition need not wait for the last.
     even, odd = spread(0.0), spread(0.0)
     while c + _at(1) < _at(stop):
-        following = c + _at(1)
-        even = _add_square(even, lanes[_at(PACKET_ROWS) + c, k] - load(tree.points, row + c), form, c)
-        odd = _add_square(
-            odd, lanes[_at(PACKET_ROWS) + following, k] - load(tree.points, row + following), form, following
-        )
-        c += _at(2)
+        offset = lanes[_at(PACKET_ROWS) + c, k] - load(tree.points, row + c)
+        even = _extend(even, offset, absolute(offset), form, c)
+        c += _at(1)
+        offset = lanes[_at(PACKET_ROWS) + c, k] - load(tree.points, row + c)
+        odd = _extend(odd, offset, absolute(offset), form, c)
+        c += _at(1)
     if c < _at(stop):
-        even = _add_square(even, lanes[_at(PACKET_ROWS) + c, k] - load(tree.points, row + c), form, c)
-    return even + odd
+        offset = lanes[_at(PACKET_ROWS) + c, k] - load(tree.points, row + c)
+        even = _extend(even, offset, absolute(offset), form, c)
+    return _squared(even + odd if form.chebyshev is None else maximum(even, odd), form)
 
 
 @inlined
@@ -229,7 +251,7 @@ def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: C
     v = spread(0.0)
     square = _square_to_box(lanes, tree, node, _FIRST, form.split, form)
     if form.two_lengths is not None:
-        if form.general is None and form.split == dims - 1:
+        if form.general is None and form.periodic is None and form.split == dims - 1:
             z = load(lanes, PACKET_ROWS + form.split)
             v = maximum(
                 maximum(tree.boxes[_at(node), _at(form.split), 0] - z, z - tree.boxes[_at(node), _at(form.split), 1]),
@@ -256,7 +278,7 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch
     v = spread(0.0)
     square = _square_to_leaf(lanes, query, tree, leaf, _FIRST, form.split, form)
     if form.two_lengths is not None:
-        if form.general is None and form.split == dims - 1:
+        if form.general is None and form.periodic is None and form.split == dims - 1:
             v = absolute(lanes[_at(PACKET_ROWS + form.split), k] - load(tree.points, leaf * dims + form.split))
         else:
             v = sqrt(_square_to_leaf(lanes, query, tree, leaf, form.split, dims, form))
