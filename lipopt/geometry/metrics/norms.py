@@ -130,13 +130,11 @@ def _has_tiny(coordinates: Floats) -> bool:
 
 @np.errstate(over="ignore", under="ignore")
 def _norms(offsets: Floats, order: float) -> Floats:
-    norms: Floats
     if order == 1:
-        norms = np.einsum("...c->...", np.abs(offsets))
-    elif order == math.inf:
-        norms = np.abs(offsets).max(axis=-1, initial=0.0)
-    else:
-        norms = np.sqrt(np.einsum("...c,...c->...", offsets, offsets))
-        if np.count_nonzero(tiny := norms < _TINY_LENGTH):
-            norms[tiny] = np.abs(offsets[tiny]).sum(axis=-1)
+        return np.asarray(np.einsum("...c->...", np.abs(offsets)))
+    if order == math.inf:
+        return np.asarray(np.abs(offsets).max(axis=-1, initial=0.0))
+    norms: Floats = np.sqrt(np.einsum("...c,...c->...", offsets, offsets))
+    if np.count_nonzero(tiny := norms < _TINY_LENGTH):
+        norms[tiny] = np.abs(offsets[tiny]).sum(axis=-1)
     return norms
