@@ -20,7 +20,7 @@ from lipopt.solvers.lp.backends.base import Model, Solution, Status
 from lipopt.solvers.lp.backends.highs import FlowModel, RowModel
 from lipopt.solvers.lp.dual_proofs import CONFLICT_ROUNDING, with_bound, with_conflict
 
-_BOXES = (1e2, 1e2, 1e4, 1e6)
+_BOXES = (1e2, 1e2, 1e4, 1e6, 1e8, 1e10)
 _BOX_TOLERANCE = 1e-9
 _MOST_REFINEMENTS = 60
 _MOST_REMOVALS = 3
