@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lipopt._utils.arrays import EPSILON, Floats, frozen, geometric_sum, times
-from lipopt._utils.validation import as_count, as_floats, as_matrix, as_number, as_vector, assign
+from lipopt._utils.validation import as_count, as_floats, as_matrix, as_number, as_vector, assign, require_kind
 from lipopt.classes import FunctionClass, LipschitzSystem
 from lipopt.classes.base import Setting
 from lipopt.data import Transitions
@@ -62,23 +62,47 @@ class Problem:
     initial_weights: Floats | None
     bellman: Literal["auto", "equality"]
 
-    def _check_and_store(self, arguments: dict[str, Any]) -> None:
-        assign(self, **{field.name: arguments[field.name] for field in dataclasses.fields(self)})
-        for name, kind, example in (
-            ("data", Transitions, "Transitions(states, actions, rewards, next_states)"),
-            ("function_class", FunctionClass, "Lipschitz(2.0)"),
-            ("noise", Noise | None, "Noise(reward=0.01)"),
-        ):
-            if not isinstance(arguments[name], kind):
-                raise InputError(f"{name} must be an object such as {example}, not {type(arguments[name]).__name__}.")
-        if self.bellman not in ("auto", "equality"):
-            raise InputError(f'bellman must be "auto" or "equality", not {self.bellman!r}.')
-        assign(self, policy=as_policy(self.policy), gamma=as_number("gamma", self.gamma))
-        if self.noise is not None:
-            assign(self, noise=self.noise.fitted_to(self.data.states.shape[1], self.data.actions.shape[1]))
+    def __init__(
+        self,
+        data: Transitions,
+        policy: PolicyLike,
+        initial_states: ArrayLike,
+        *,
+        gamma: float,
+        function_class: FunctionClass,
+        reward_range: tuple[float, float] | None = None,
+        can_terminate: bool | None = None,
+        noise: Noise | None = None,
+        initial_weights: ArrayLike | None = None,
+        bellman: Literal["auto", "equality"] = "auto",
+    ) -> None:
+        require_kind("data", data, Transitions, "Transitions(states, actions, rewards, next_states)")
+        require_kind("function_class", function_class, FunctionClass, "Lipschitz(2.0)")
+        require_kind("noise", noise, Noise | None, "Noise(reward=0.01)")
+        if bellman not in ("auto", "equality"):
+            raise InputError(f'bellman must be "auto" or "equality", not {bellman!r}.')
+        assign(
+            self,
+            data=data,
+            policy=as_policy(policy),
+            initial_states=initial_states,
+            gamma=as_number("gamma", gamma),
+            function_class=function_class,
+            reward_range=reward_range,
+            can_terminate=can_terminate,
+            noise=None if noise is None else noise.fitted_to(data.states.shape[1], data.actions.shape[1]),
+            initial_weights=initial_weights,
+            bellman=bellman,
+        )
         self._check_starts()
         self._check_range()
         self._check_termination()
+        self._check_time()
+        # A class that does not suit the problem says so now, and not at the solve.
+        function_class.conditions(self.setting())
+
+    def _check_time(self) -> None:
+        raise InputError("A problem must be Discounted or FiniteHorizon.")
 
     def _check_starts(self) -> None:
         starts = as_floats("initial_states", self.data.layout.in_order(self.initial_states))
@@ -209,26 +233,11 @@ class Problem:
 class Discounted(Problem):
     """The return Σ γ^t r_t over an infinite horizon, with 0 ≤ γ < 1. `Problem` lists the parameters."""
 
-    def __init__(
-        self,
-        data: Transitions,
-        policy: PolicyLike,
-        initial_states: ArrayLike,
-        *,
-        gamma: float,
-        function_class: FunctionClass,
-        reward_range: tuple[float, float] | None = None,
-        can_terminate: bool | None = None,
-        noise: Noise | None = None,
-        initial_weights: ArrayLike | None = None,
-        bellman: Literal["auto", "equality"] = "auto",
-    ) -> None:
-        self._check_and_store(locals())
+    def _check_time(self) -> None:
         if not 0 <= self.gamma < 1:
             raise InputError(f"gamma must lie in [0, 1), not {self.gamma:g}. For γ = 1, use FiniteHorizon.")
         if isinstance(self.policy, TimeVarying):
             raise InputError("A TimeVarying policy needs a FiniteHorizon problem.")
-        self.function_class.conditions(self.setting())
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -244,19 +253,15 @@ class FiniteHorizon(Problem):
         initial_states: ArrayLike,
         *,
         horizon: int,
-        function_class: FunctionClass,
         gamma: float = 1.0,
-        reward_range: tuple[float, float] | None = None,
-        can_terminate: bool | None = None,
-        noise: Noise | None = None,
-        initial_weights: ArrayLike | None = None,
-        bellman: Literal["auto", "equality"] = "auto",
+        **assumptions: Any,
     ) -> None:
-        self._check_and_store(locals())
         assign(self, horizon=as_count("horizon", horizon))
+        super().__init__(data, policy, initial_states, gamma=gamma, **assumptions)
+
+    def _check_time(self) -> None:
         if not 0 <= self.gamma <= 1:
             raise InputError(f"gamma must lie in [0, 1], not {self.gamma:g}.")
-        self.function_class.conditions(self.setting())
 
     @property
     def steps(self) -> int:

@@ -136,6 +136,12 @@ def as_confidence(value: Any) -> float:
     return confidence
 
 
+def require_kind(name: str, value: object, kind: Any, example: str) -> None:
+    """Refuse a `value` that is not of the class, or union of classes, `kind`."""
+    if not isinstance(value, kind):
+        raise InputError(f"{name} must be an object such as {example}, not {type(value).__name__}.")
+
+
 def per_coordinate(name: str, values: Floats, count: int) -> Floats:
     """Stretch one value to `count` coordinates, or check that there are that many."""
     if len(values) not in (1, count):

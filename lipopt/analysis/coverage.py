@@ -45,9 +45,7 @@ def _problem_and_system(source: Problem | Bounds) -> tuple[Problem, BellmanSyste
 
 
 def _query_sets(system: BellmanSystem) -> list[tuple[int, Points]]:
-    """Each set of queries, with the layer in which it is valued."""
-    successors = [(system.following(time), layer.successors.points) for time, layer in enumerate(system.layers)]
-    return [(time, points) for time, points in [(0, system.starts.points), *successors] if len(points)]
+    return [(time, queries.points) for time, queries in system.query_sets() if len(queries)]
 
 
 def _radius(problem: Problem, system: BellmanSystem, sets: set[Points]) -> float:

@@ -7,7 +7,7 @@ With equality, the Bellman rows and the range also bind from below.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,8 @@ from lipopt.formulations.building.formulation import Formulation
 from lipopt.formulations.building.rows import Batch, Terms, Values, single_columns
 from lipopt.formulations.separation.families import CostRows, Listed, SpanRows, TangentRows
 from lipopt.geometry.points import Points
-from lipopt.rules.base import Condition, Cost
+from lipopt.rules.base import Condition, Cost, Rule
 from lipopt.rules.constraints import Constrained, Convexity, Spanned
-from lipopt.rules.pairwise import MetricCost
 from lipopt.rules.smooth import Curvature, gradient_limit
 from lipopt.system.bellman import BellmanSystem
 
@@ -36,8 +35,7 @@ def point_values(system: BellmanSystem, free_scale: bool = False) -> Formulation
     formulation = _blank(system)
     if free_scale:
         formulation.scale = int(formulation.columns.add("scale", 1, lower=0.0)[0])
-    sets = [system.starts, *(layer.successors for layer in system.layers)]
-    times = [0, *map(system.following, range(len(system.layers)))]
+    times, sets = zip(*system.query_sets(), strict=True)
     query_columns: dict[int, Indices] = {}
     for time, layer in enumerate(system.layers):
         own = [index for index, at in enumerate(times) if at == time]
@@ -89,34 +87,42 @@ def _bellman_rows(formulation: Formulation, time: int, anchors: Indices) -> Batc
 
 def add_condition(formulation: Formulation, time: int, condition: Condition, q: Values) -> None:
     """Add the rows, and any variables, by which one condition limits the values `q` of layer `time`."""
-    rule = condition.rule
-    values = q.less(condition.offset(q.points))
-    families = formulation.families
-    if isinstance(rule, Cost):
-        families[formulation.name("pairs", time)] = CostRows(rule, values, values, formulation.kept_pairs)
-        if formulation.system.equality and isinstance(rule, MetricCost) and rule.locality is not None:
-            # A local constant belongs to the pair's first point, and limits a fall from there as well as a rise.
-            negated = values.negated()
-            falls = CostRows(rule.mirrored(), negated, negated, formulation.kept_pairs)
-            families[formulation.name("pairs", time)] = falls
-    elif isinstance(rule, Curvature):
-        name = formulation.name("gradient", time)
-        bend = rule.constant / 2
-        family = TangentRows(name, formulation.columns, values, values, rule.metric, -bend, bend)
-        limit = gradient_limit(condition, rule, formulation.system.layers[time].conditions)
-        formulation.columns.lower[family.gradients], formulation.columns.upper[family.gradients] = -limit, limit
-        families[formulation.name("smooth", time)] = family
-    elif isinstance(rule, Convexity):
-        name = formulation.name("gradient", time)
-        bends = (-np.inf, 0.0) if rule.convex else (0.0, np.inf)
-        family = _convexity_rows(len(values))(name, formulation.columns, values, values, rule.metric, *bends)
-        families[formulation.name("tangents", time)] = family
-    elif isinstance(rule, Spanned):
-        _add_span(formulation, time, rule, values)
-    elif isinstance(rule, Constrained):
-        _add_constraints(formulation, time, rule, values)
-    else:
-        raise SolverError(f"No program is known for a class whose rule is a {type(rule).__name__}.")
+    _add_rule(condition.rule, formulation, time, q.less(condition.offset(q.points)), condition)
+
+
+@singledispatch
+def _add_rule(rule: Rule, formulation: Formulation, time: int, values: Values, condition: Condition) -> None:
+    """The rows of each kind of rule are registered below, since rules must not import the programs."""
+    raise SolverError(f"No program is known for a class whose rule is a {type(rule).__name__}.")
+
+
+@_add_rule.register
+def _add_pairs(rule: Cost, formulation: Formulation, time: int, values: Values, condition: Condition) -> None:
+    formulation.families[formulation.name("pairs", time)] = CostRows(rule, values, values, formulation.kept_pairs)
+    if formulation.system.equality and rule.is_local:
+        negated = values.negated()
+        falls = CostRows(rule.mirrored(), negated, negated, formulation.kept_pairs)
+        formulation.families[formulation.name("pairs", time)] = falls
+
+
+@_add_rule.register
+def _add_smooth(rule: Curvature, formulation: Formulation, time: int, values: Values, condition: Condition) -> None:
+    bend = rule.constant / 2
+    family = TangentRows(
+        formulation.name("gradient", time), formulation.columns, values, values, rule.metric, -bend, bend
+    )
+    limit = gradient_limit(condition, rule, formulation.system.layers[time].conditions)
+    formulation.columns.lower[family.gradients] = -limit
+    formulation.columns.upper[family.gradients] = limit
+    formulation.families[formulation.name("smooth", time)] = family
+
+
+@_add_rule.register
+def _add_tangents(rule: Convexity, formulation: Formulation, time: int, values: Values, condition: Condition) -> None:
+    name = formulation.name("gradient", time)
+    bends = (-np.inf, 0.0) if rule.convex else (0.0, np.inf)
+    family = _convexity_rows(len(values))(name, formulation.columns, values, values, rule.metric, *bends)
+    formulation.families[formulation.name("tangents", time)] = family
 
 
 def _convexity_rows(points: int) -> type[TangentRows]:
@@ -127,7 +133,8 @@ def _convexity_rows(points: int) -> type[TangentRows]:
     return HullRows
 
 
-def _add_span(formulation: Formulation, time: int, rule: Spanned, values: Values) -> None:
+@_add_rule.register
+def _add_span(rule: Spanned, formulation: Formulation, time: int, values: Values, condition: Condition) -> None:
     basis = values.points.remember(rule.basis, lambda: rule.basis(values.points))
     basis = basis._replace(tolerance=rule.factor * basis.tolerance)
     if rule.in_ball and rule.factor == 0:
@@ -151,7 +158,10 @@ def _unit_ball(weights: Any, scale: Any) -> list[Any]:
     return [cvxpy.norm(weights) <= scale]
 
 
-def _add_constraints(formulation: Formulation, time: int, rule: Constrained, values: Values) -> None:
+@_add_rule.register
+def _add_constraints(
+    rule: Constrained, formulation: Formulation, time: int, values: Values, condition: Condition
+) -> None:
     name = formulation.name(rule.name, time)
     if rule.factor == 0:
         formulation.families[name] = Listed(single_columns(values.columns, 0.0, 0.0, -values.constant))

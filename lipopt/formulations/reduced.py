@@ -12,7 +12,8 @@ import numpy as np
 from lipopt.formulations.building.formulation import Formulation, UnsupportedFormError
 from lipopt.formulations.building.rows import Values
 from lipopt.formulations.separation.families import CostRows, TangentRows
-from lipopt.rules.smooth import Curvature, gradient_limit
+from lipopt.rules.base import Condition
+from lipopt.rules.smooth import smooth_conditions
 from lipopt.system.bellman import BellmanSystem
 
 
@@ -24,7 +25,7 @@ def reduced(system: BellmanSystem, present_values: bool = False) -> Formulation:
             'or a class without an envelope. Use form="points".'
         )
     formulation = Formulation(system)
-    sets = [(0, system.starts), *((system.following(t), layer.successors) for t, layer in enumerate(system.layers))]
+    sets = system.query_sets()
     names = []
     for index, (time, queries) in enumerate(sets):
         worth = system.gamma**time if present_values and len(queries) else 1.0
@@ -53,22 +54,21 @@ def _backups(formulation: Formulation, time: int) -> Values:
 
 
 def _add_envelopes(formulation: Formulation, time: int, queries: Values, prefix: str) -> None:
-    conditions = formulation.system.layers[time].conditions
+    layer = formulation.system.layers[time]
+    if not all(condition.rule.has_envelope for condition in layer.conditions):
+        raise UnsupportedFormError('This function class has no envelope, and so no reduced form. Use form="points".')
     backups = _backups(formulation, time)
-    for condition in conditions:
-        rule = condition.rule
-        heads, tails = (values.less(condition.offset(values.points)) for values in (queries, backups))
-        if rule.cost:
-            name = formulation.name(f"{prefix}envelope", time)
-            formulation.families[name] = CostRows(rule.cost, heads, tails, formulation.kept_pairs)
-        elif isinstance(rule, Curvature):
-            name = formulation.name(f"{prefix}gradient", time)
-            columns = formulation.columns
-            family = TangentRows(name, columns, heads, tails, rule.metric, -np.inf, rule.constant / 2)
-            limit = gradient_limit(condition, rule, conditions)
-            columns.lower[family.gradients], columns.upper[family.gradients] = -limit, limit
-            formulation.families[formulation.name(f"{prefix}smooth", time)] = family
-        else:
-            raise UnsupportedFormError(
-                'This function class has no envelope, and so no reduced form. Use form="points".'
-            )
+
+    def residuals(condition: Condition) -> tuple[Values, Values]:
+        return queries.less(condition.offset(queries.points)), backups.less(condition.offset(backups.points))
+
+    for condition, cost in layer.costs:
+        family = CostRows(cost, *residuals(condition), formulation.kept_pairs)
+        formulation.families[formulation.name(f"{prefix}envelope", time)] = family
+    for condition, rule, limit in smooth_conditions(layer.conditions):
+        name = formulation.name(f"{prefix}gradient", time)
+        columns = formulation.columns
+        tangents = TangentRows(name, columns, *residuals(condition), rule.metric, -np.inf, rule.constant / 2)
+        columns.lower[tangents.gradients] = -limit
+        columns.upper[tangents.gradients] = limit
+        formulation.families[formulation.name(f"{prefix}smooth", time)] = tangents

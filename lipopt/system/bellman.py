@@ -106,6 +106,10 @@ class BellmanSystem:
         """The layer in which the successors of layer `time` are valued."""
         return min(time + 1, len(self.layers) - 1)
 
+    def query_sets(self) -> list[tuple[int, Queries]]:
+        """The starts and then each layer's successors, each with the layer in which it is valued."""
+        return [(0, self.starts), *((self.following(time), each.successors) for time, each in enumerate(self.layers))]
+
     def backwards(self) -> Iterator[int]:
         """The layers' times, each after the one that it depends on."""
         return reversed(range(len(self.layers)))

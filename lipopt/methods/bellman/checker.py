@@ -65,17 +65,15 @@ def _rebuilt(bounds: BellmanBounds) -> tuple[BellmanSystem, list[str]]:
     notes = []
     if system.policy.risk:
         # A sampler with its own randomness never repeats its draws, and the result is about the first ones.
-        pairs = list(zip(_all_queries(system), _all_queries(bounds.system), strict=False))
+        pairs = [
+            (new, old) for (_, new), (_, old) in zip(system.query_sets(), bounds.system.query_sets(), strict=False)
+        ]
         if not all(np.array_equal(new.points.joined, old.points.joined) for new, old in pairs):
             starts, *successors = (_with_draws(new, old) for new, old in pairs)
             layers = (replace(layer, successors=each) for layer, each in zip(system.layers, successors, strict=False))
             system = build(like=replace(system, starts=starts, layers=tuple(layers)))
             notes.append("the sampler does not repeat its draws, so the result's own were used")
     return system, notes
-
-
-def _all_queries(system: BellmanSystem) -> list[Queries]:
-    return [system.starts, *(layer.successors for layer in system.layers)]
 
 
 def _with_draws(fresh: Queries, stored: Queries) -> Queries:

@@ -47,7 +47,7 @@ class _Greedy:
     def choose(self, x: Floats, runtime: Runtime | None) -> None:
         """Choose the best rows at `x`, or without a `runtime` just those of the nearest anchors."""
         system = self.formulation.system
-        times = [0, *map(system.following, range(len(system.layers)))]
+        times = [time for time, _ in system.query_sets()]
         for time, queries in zip(times, self.formulation.queries, strict=True):
             self.values[queries.columns] = system.layers[time].high
         self.anchors[:] = CAP
