@@ -28,9 +28,11 @@ from lipopt.classes import (
     Residual,
     Rows,
     Smooth,
+    Tabular,
 )
 from lipopt.data import Transitions, collect, load
 from lipopt.data.noise import Noise
+from lipopt.data.random_noise import RandomNoise
 from lipopt.errors import AssumptionError, InputError, LipoptError, SolverError, TooLargeError, VerificationError
 from lipopt.geometry.metrics import Chebyshev, Euclidean, FeatureMetric, Manhattan, Pairwise, PerAction, SumOfNorms
 from lipopt.methods.bellman.sequences import score_sequence
@@ -95,6 +97,7 @@ __all__ = [
     "Policy",
     "Problem",
     "RaisedBounds",
+    "RandomNoise",
     "Regret",
     "Residual",
     "Rows",
@@ -106,6 +109,7 @@ __all__ = [
     "SolverError",
     "Suggestions",
     "SumOfNorms",
+    "Tabular",
     "TimeVarying",
     "TooLargeError",
     "Transitions",

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Self
 
 _CAUSES = (
-    "You may need a larger constant: the true one can be far above the least that fits. The system may be random, "
-    "or the log may have errors: declare them with noise=, at sizes that you know and not at the least that passes. "
-    "The state may leave out something that matters, and so not be Markov. Or these rows may be steps across a reset."
+    "You may need a larger constant: the true one can be far above the least that fits. The system may be random: "
+    "say so with noise=RandomNoise(...). The log may have errors: declare them with noise=Noise(...), at sizes that "
+    "you know and not at the least that passes. The state may leave out something that matters, and so not be "
+    "Markov. Or these rows may be steps across a reset."
 )
 
 

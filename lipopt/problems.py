@@ -14,6 +14,7 @@ from lipopt.classes import FunctionClass, LipschitzSystem
 from lipopt.classes.base import Setting
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
+from lipopt.data.random_noise import RandomNoise
 from lipopt.errors import InputError
 from lipopt.geometry.metrics import Metric
 from lipopt.policies import Policy, TimeVarying
@@ -21,6 +22,7 @@ from lipopt.policies.deterministic import PolicyLike, as_policy
 
 # A reward at the end of its range can pass it when stored in single precision or printed to six digits.
 _RANGE_ROUNDING = 5e-6
+_UNLIMITED = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -39,10 +41,12 @@ class Problem:
         What is assumed about the policy's Q function.
     reward_range : (low, high), optional
         Limits on every reward that the system can give, logged or not. Either can be infinite.
+    value_range : (low, high), optional
+        Limits on every return, from any state and action and over any number of the remaining steps.
     can_terminate
         False promises that no episode ever terminates, which tightens Q's range.
     noise
-        The largest errors in the log.
+        `Noise` gives the largest errors in the log. `RandomNoise` says that the system is random.
     initial_weights : (k,), optional
         Probabilities of the initial states. By default they are equal.
     bellman
@@ -57,8 +61,9 @@ class Problem:
     gamma: float
     function_class: FunctionClass
     reward_range: tuple[float, float] | None
+    value_range: tuple[float, float] | None
     can_terminate: bool | None
-    noise: Noise | None
+    noise: Noise | RandomNoise | None
     initial_weights: Floats | None
     bellman: Literal["auto", "equality"]
 
@@ -71,14 +76,15 @@ class Problem:
         gamma: float,
         function_class: FunctionClass,
         reward_range: tuple[float, float] | None = None,
+        value_range: tuple[float, float] | None = None,
         can_terminate: bool | None = None,
-        noise: Noise | None = None,
+        noise: Noise | RandomNoise | None = None,
         initial_weights: ArrayLike | None = None,
         bellman: Literal["auto", "equality"] = "auto",
     ) -> None:
         require_kind("data", data, Transitions, "Transitions(states, actions, rewards, next_states)")
         require_kind("function_class", function_class, FunctionClass, "Lipschitz(2.0)")
-        require_kind("noise", noise, Noise | None, "Noise(reward=0.01)")
+        require_kind("noise", noise, Noise | RandomNoise | None, "Noise(reward=0.01) or RandomNoise()")
         if bellman not in ("auto", "equality"):
             raise InputError(f'bellman must be "auto" or "equality", not {bellman!r}.')
         assign(
@@ -88,16 +94,19 @@ class Problem:
             initial_states=initial_states,
             gamma=as_number("gamma", gamma),
             function_class=function_class,
-            reward_range=reward_range,
+            reward_range=_as_range("reward_range", reward_range),
+            value_range=_as_range("value_range", value_range),
             can_terminate=can_terminate,
             noise=None if noise is None else noise.fitted_to(data.states.shape[1], data.actions.shape[1]),
             initial_weights=initial_weights,
             bellman=bellman,
         )
         self._check_starts()
-        self._check_range()
+        self._check_rewards()
         self._check_termination()
         self._check_time()
+        if np.greater(*self.return_range()):
+            raise InputError(f"No return lies in value_range {value_range} if rewards lie in {reward_range}.")
         # A class that does not suit the problem says so now, and not at the solve.
         function_class.conditions(self.setting())
 
@@ -119,26 +128,18 @@ class Problem:
                 )
             assign(self, initial_weights=frozen(weights))
 
-    def _check_range(self) -> None:
-        if self.reward_range is None:
-            return
-        ends = as_floats("reward_range", self.reward_range)
-        if ends.shape != (2,) or np.isnan(ends).any():
-            raise InputError(
-                f"reward_range must be a pair (low, high), not {self.reward_range!r}. An open end is -inf or inf."
-            )
-        low, high = ends.tolist()
-        if not (low <= high and low < math.inf and high > -math.inf):
-            raise InputError(f"reward_range must have low ≤ high, not ({low:g}, {high:g}).")
-        assign(self, reward_range=(low, high))
+    def _check_rewards(self) -> None:
         rewards = self.data.rewards
-        declared = self.noise.reward if self.noise else 0.0
-        error = declared + self.data.rounding.reward + _RANGE_ROUNDING * np.abs(rewards)
-        if (outside := np.flatnonzero((rewards + error < low) | (rewards - error > high))).size:
-            raise InputError(
-                f"The reward in row {outside[0]} is {rewards[outside[0]]:.8g}, outside reward_range "
-                f"({low:.8g}, {high:.8g}). Widen the range to hold every reward that the system can give."
-            )
+        error = self.bounded_noise.reward + self.data.rounding.reward + _RANGE_ROUNDING * np.abs(rewards)
+        # Where nothing follows a step, its reward is its return.
+        last = self.data.terminated | self.one_step
+        for name, meaning, rows in (("reward_range", "reward", True), ("value_range", "return", last)):
+            low, high = getattr(self, name) or _UNLIMITED
+            if (outside := np.flatnonzero(rows & ((rewards + error < low) | (rewards - error > high)))).size:
+                raise InputError(
+                    f"The reward in row {outside[0]} is {rewards[outside[0]]:.8g}, outside {name} "
+                    f"({low:.8g}, {high:.8g}). Widen the range to hold every {meaning} that the system can give."
+                )
 
     def _check_termination(self) -> None:
         if self.can_terminate not in (None, True, False):
@@ -169,7 +170,22 @@ class Problem:
     @property
     def risk(self) -> float:
         """The chance that an interval misses although the assumptions hold."""
-        return self.policy.risk
+        return self.policy.risk + (self.random_noise.risk if self.random_noise else 0.0)
+
+    @property
+    def bounded_noise(self) -> Noise:
+        """The largest errors that are declared, which may be none."""
+        return self.noise if isinstance(self.noise, Noise) else Noise()
+
+    @property
+    def random_noise(self) -> RandomNoise | None:
+        """The randomness that is declared, if any."""
+        return self.noise if isinstance(self.noise, RandomNoise) else None
+
+    @property
+    def one_step(self) -> bool:
+        """Whether the return is just the first reward, so that Q is the same for every policy."""
+        return self.steps == 1 or self.gamma == 0
 
     @property
     def steps(self) -> int | None:
@@ -192,13 +208,18 @@ class Problem:
     def setting(self, time: int = 0) -> Setting:
         """What the function class needs to know about Q at step `time`."""
         steps_left = None if self.steps is None else self.steps - time
-        span = self.reward_range or (-math.inf, math.inf)
+        span = self.reward_range or _UNLIMITED
         return Setting(self.data, self.gamma, self.policy.lipschitz, span, steps_left, time)
 
     def return_range(self, time: int = 0) -> tuple[float, float]:
-        """The range that rewards alone allow for the return from step `time` on."""
+        """The range that `reward_range` and `value_range` allow for the return from step `time` on."""
+        low, high = self._range_by_rewards(time)
+        least, most = self.value_range or _UNLIMITED
+        return max(low, least), min(high, most)
+
+    def _range_by_rewards(self, time: int) -> tuple[float, float]:
         if self.reward_range is None:
-            return -math.inf, math.inf
+            return _UNLIMITED
         ends = np.array(self.reward_range)
         weight = 1 / (1 - self.gamma) if self.steps is None else geometric_sum(self.gamma, self.steps - time)
         returns = times(ends, weight)
@@ -273,3 +294,15 @@ def require_problem(caller: str, problem: object) -> Problem:
     if not isinstance(problem, Problem):
         raise InputError(f"{caller} needs a Discounted or FiniteHorizon problem, not {type(problem).__name__}.")
     return problem
+
+
+def _as_range(name: str, given: ArrayLike | None) -> tuple[float, float] | None:
+    if given is None:
+        return None
+    ends = as_floats(name, given)
+    if ends.shape != (2,) or np.isnan(ends).any():
+        raise InputError(f"{name} must be a pair (low, high), not {given!r}. An open end is -inf or inf.")
+    low, high = ends.tolist()
+    if not (low <= high and low < math.inf and high > -math.inf):
+        raise InputError(f"{name} must have low ≤ high, not ({low:g}, {high:g}).")
+    return low, high

@@ -20,7 +20,6 @@ from lipopt.analysis.arguments import (
 )
 from lipopt.api import solve
 from lipopt.data import Transitions
-from lipopt.data.noise import Noise
 from lipopt.errors import InputError
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds, Interval
@@ -175,7 +174,7 @@ def _labels(count: int, data: Transitions) -> Floats:
 
 def _slack_of_other_actions(problem: Problem, actions: Floats) -> tuple[Floats | float, ...]:
     """What each layer's slack lacks, where an error in the next state costs another action more than the first."""
-    if not (problem.data.rounding + (problem.noise or Noise())).next_state.any():
+    if not (problem.data.rounding + problem.bounded_noise).next_state.any():
         return (0.0,) * (problem.steps or 1)
     own = worst = [layer.slack for layer in build_system(problem).layers]
     for action in actions[1:]:

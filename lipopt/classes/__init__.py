@@ -13,6 +13,7 @@ from lipopt.classes.monotone import Monotone
 from lipopt.classes.residual import Residual
 from lipopt.classes.smooth import Smooth
 from lipopt.classes.system import LipschitzSystem
+from lipopt.classes.tabular import Tabular
 from lipopt.rules.constraints import Rows
 
 __all__ = [
@@ -31,4 +32,5 @@ __all__ = [
     "Residual",
     "Rows",
     "Smooth",
+    "Tabular",
 ]

@@ -42,6 +42,7 @@ def load(
     endings: Endings | None = None,
     *,
     states: Any = None,
+    contexts: Any = None,
     actions: Any = None,
     rewards: str | RewardFunction | None = None,
     next_states: Any = None,
@@ -68,6 +69,8 @@ def load(
         How episodes end where the source does not say. By default the last row of each is dropped.
     states, actions, next_states
         For a table, the names or positions of one or more columns.
+    contexts
+        In place of `states`, for a table in which each row is a whole episode of one step.
     rewards
         A table's column or, for any source, a function of batches of (states, actions) or of
         (states, actions, next_states).
@@ -90,9 +93,15 @@ def load(
         Passed to the call that reads the file: ``pandas.read_csv``, ``pandas.read_json``, ``scipy.io.loadmat``,
         or pyarrow's ``read_table``.
     """
-    roles = Roles(states, actions, rewards, next_states, terminated, truncated, episode)
+    if contexts is not None:
+        episodic = (states, next_states, terminated, truncated, episode, step_limit, endings, autoreset)
+        if single_episode or any(given is not None for given in episodic):
+            raise InputError("With contexts=, each row is one whole episode. Add only actions= and rewards=.")
+    roles = Roles(
+        states if contexts is None else contexts, actions, rewards, next_states, terminated, truncated, episode
+    )
     options = {
-        "single_episode": single_episode or None,
+        "single_episode": single_episode or contexts is not None or None,
         "step_limit": step_limit,
         "action_bounds": action_bounds,
         "ignore": [ignore] if isinstance(ignore, str) else ignore,
@@ -110,6 +119,8 @@ def load(
                 steps = request.read_object(path)
         if callable(rewards):
             steps = replace(steps, rewards=rewards)
+        if contexts is not None:
+            steps = steps.each_an_episode()
         return Transitions._of(pair_steps(steps, name, endings, discrete_actions, autoreset))
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__

@@ -66,7 +66,7 @@ class Steps:
         First logged steps of episodes that began before the log did.
     in_order
         Whether the source promises time order. If not, rows with their own next states may be shuffled.
-    single_episode, step_limit
+    one_step, single_episode, step_limit
         As the user stated them.
     limits_unmarked
         Whether `terminated` is the only mark of an ending, so that time limits would go unseen.
@@ -95,6 +95,7 @@ class Steps:
     broken: Flags | None = None
     midway: Indices | None = None
     in_order: bool = True
+    one_step: bool = False
     single_episode: bool = False
     step_limit: int | None = None
     limits_unmarked: bool = False
@@ -114,6 +115,12 @@ class Steps:
     def firsts(self) -> Indices | None:
         """The first step of each episode."""
         return None if self.last is None else np.append(0, np.flatnonzero(self.last[:-1]) + 1)
+
+    def each_an_episode(self) -> "Steps":
+        """The same steps, each a whole episode that terminates."""
+        every = np.ones(len(self), bool)
+        kept = {name: getattr(self, name) for name in ("numbering", "notes", "discrete_actions", "action_labels")}
+        return Steps(self.states, self.actions, self.rewards, every, every, self.states, one_step=True, **kept)
 
     def any_of(self, *flags: Flags | None) -> Flags:
         """Mark the steps at which one of `flags` is true. None is true nowhere."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lipopt._utils.arrays import Flags, Floats, Indices, frozen
-from lipopt._utils.validation import as_flags, as_vector, assign, require_finite
+from lipopt._utils.validation import as_flags, as_number, as_vector, assign, require_finite
 from lipopt.data.description import counted, summarize
 from lipopt.data.episodes import episode_steps
 from lipopt.data.flat import flat_steps
@@ -20,6 +20,7 @@ from lipopt.data.observations import Batch, Layout, as_numbers, require_same_row
 from lipopt.data.pairing import Paired, pair_steps
 from lipopt.data.provenance import Origin, Provenance
 from lipopt.data.rounding import logged_rounding, with_last_places
+from lipopt.data.selection import outcome_behind
 from lipopt.data.steps import Endings, RewardFunction, marks, rewards_of
 from lipopt.data.structure.resets import autoreset_mode
 from lipopt.data.vector import vector_steps
@@ -49,6 +50,8 @@ class Transitions:
     ----------
     layout
         The structure of the observations that `states` were flattened from.
+    selected_by
+        The outcome by which the rows were plainly selected, if they were. Bounds on a random system refuse such a log.
     """
 
     states: Floats
@@ -58,6 +61,7 @@ class Transitions:
     terminated: Flags
     discrete_actions: bool
     layout: Layout = field(init=False)
+    selected_by: str | None = field(default=None, init=False)
     _sources: tuple[Provenance, ...] = field(init=False)
     _places: Indices = field(init=False)
 
@@ -94,6 +98,21 @@ class Transitions:
         paid = as_vector("rewards", rewards, rows)
         sources = (Provenance("arrays", rows, first_termination=int(flags.argmax()) if flags.any() else None),)
         self._hold(Paired(before, taken, paid, after, flags, discrete_actions, starts.layout, sources, np.arange(rows)))
+
+    @classmethod
+    def from_bandit(cls, contexts: Any, actions: Any, rewards: ArrayLike, discrete_actions: bool | None = None) -> Self:
+        """Build a log in which each row is a whole episode of one step. Its initial states are the contexts.
+
+        Parameters
+        ----------
+        contexts : (n, ds) or (n,)
+        actions : (n, da) or (n,)
+        rewards : (n,)
+        """
+        count = len(as_vector("rewards", rewards))
+        log = cls(contexts, actions, rewards, contexts, np.ones(count, bool), discrete_actions)
+        assign(log, _sources=(replace(log._sources[0], firsts=log._places, initial_states=log.states),))
+        return log
 
     @classmethod
     def from_steps(
@@ -251,7 +270,9 @@ class Transitions:
         arrays: Any = {name: np.concatenate([getattr(log, name) for log in logs]) for name in _ARRAYS}
         arrays |= {"sources": tuple(offsets), "places": np.concatenate(places), "layout": first.layout}
         labels = all(log.discrete_actions for log in logs)
-        return cls._of(Paired(**arrays, discrete_actions=labels))._rounded_by(rounding)
+        joined = cls._of(Paired(**arrays, discrete_actions=labels))
+        assign(joined, rounding=rounding, selected_by=next(filter(None, (log.selected_by for log in logs)), None))
+        return joined
 
     @property
     def initial_states(self) -> Floats:
@@ -263,6 +284,41 @@ class Transitions:
                 "own, or build the log from steps in time order, with an episode label or both flags."
             )
         return frozen(np.concatenate(starts))
+
+    @cached_property
+    def episodes(self) -> Indices:
+        """A number for each row's episode, (n,).
+
+        Where the source does not mark episodes, one goes on while each row starts where the one before it ended.
+        """
+        if any(source.firsts is None for source in self._sources):
+            continues = (self.states[1:] == self.next_states[:-1]).all(axis=1) & ~self.terminated[:-1]
+            return frozen(np.append(0, np.cumsum(~continues)))
+        offsets = np.cumsum([0, *(source.steps for source in self._sources)])
+        firsts = np.concatenate(
+            [offset + source.firsts for offset, source in zip(offsets, self._sources, strict=False)]
+        )
+        return frozen(np.searchsorted(firsts, self._places, side="right") - 1)
+
+    @property
+    def places(self) -> Indices:
+        """Each row's step among all the steps of its sources, (n,). A copy of a row has the same."""
+        return frozen(self._places.view())
+
+    def split(self, share: float = 0.5) -> tuple[Self, Self]:
+        """The earlier episodes, with about this `share` of the rows, and the later ones.
+
+        Fit a policy, a baseline or a metric on the first part, and bound the return of a random system on the second.
+        """
+        if not 0 < as_number("share", share) < 1:
+            raise InputError(f"share must lie strictly between 0 and 1, not {share:g}.")
+        beginnings = np.flatnonzero(np.diff(self.episodes)) + 1
+        # One long episode is cut in the middle: its later part is a log in its own right.
+        cuts = beginnings if len(beginnings) else np.arange(1, len(self))
+        if not len(cuts):
+            raise InputError("A log of one row cannot be split.")
+        cut = cuts[np.abs(cuts - share * len(self)).argmin()]
+        return self[:cut], self[cut:]
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -285,7 +341,9 @@ class Transitions:
 
     def as_exact(self) -> Self:
         """The same log, with the promise that its numbers were never rounded, however they look."""
-        return self[:]._rounded_by(Noise().fitted_to(self.states.shape[1], self.actions.shape[1]))
+        exact = self[:]
+        assign(exact, rounding=Noise().fitted_to(self.states.shape[1], self.actions.shape[1]))
+        return exact
 
     @property
     def first_termination(self) -> Origin | None:
@@ -326,7 +384,12 @@ class Transitions:
             raise InputError(f"A selection must be a flat list of one or more rows, not of shape {chosen.shape}.")
         arrays: Any = {name: getattr(self, name)[chosen] for name in _ARRAYS}
         arrays |= {"sources": self._sources, "places": self._places[chosen], "layout": self.layout}
-        return self._of(Paired(**arrays, discrete_actions=self.discrete_actions))._rounded_by(self.rounding)
+        outcome = (
+            None if isinstance(rows, slice) else outcome_behind(chosen, self.rewards, self.terminated, self.episodes)
+        )
+        selection = self._of(Paired(**arrays, discrete_actions=self.discrete_actions))
+        assign(selection, rounding=self.rounding, selected_by=self.selected_by or outcome)
+        return selection
 
     # Without this, NumPy would take a log for an endless nest of one-row logs.
     __iter__ = None
@@ -362,10 +425,6 @@ class Transitions:
         assign(self, **{name: frozen(getattr(paired, name)) for name in _ARRAYS})
         assign(self, discrete_actions=bool(discrete), layout=paired.layout)
         assign(self, _sources=paired.sources, _places=paired.places)
-
-    def _rounded_by(self, rounding: Noise) -> Self:
-        assign(self, rounding=rounding)
-        return self
 
     def _locate(self, places: Indices) -> tuple[Indices, Indices]:
         """Split places among all sources' steps into a source and a step of it."""

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.rows import equal_rows
 from lipopt.errors import SolverError
 from lipopt.formulations.building.basis_rounding import allow_for_basis_rounding
 from lipopt.formulations.building.cone_rows import natural_units
@@ -69,9 +70,8 @@ def _blank(system: BellmanSystem) -> Formulation:
 def _distinct(members: tuple[Points, ...]) -> tuple[Points, list[Indices]]:
     """The distinct points of several sets, in order of first appearance, and where each set's points are."""
     joined = np.concatenate([each.joined for each in members])
-    _, firsts, inverse = np.unique(joined, axis=0, return_index=True, return_inverse=True)
-    places = np.argsort(np.argsort(firsts))[inverse.ravel()]
-    points = Points(joined[np.sort(firsts)], members[0].state_dims)
+    firsts, places = equal_rows(joined)
+    points = Points(joined[firsts], members[0].state_dims)
     return points, np.split(places, np.cumsum([len(each) for each in members[:-1]]))
 
 

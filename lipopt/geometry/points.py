@@ -8,6 +8,7 @@ import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices, frozen
 from lipopt._utils.cache import Memo
+from lipopt._utils.rows import equal_rows
 from lipopt._utils.validation import as_column, require_finite
 from lipopt.errors import InputError
 
@@ -61,22 +62,18 @@ class Points:
         """At most `count` of the points, evenly spread through the set, with nothing remembered."""
         return Points(self.joined[:: len(self) // count + 1].copy(), self.state_dims)
 
+    def equal_groups(self) -> tuple[Indices, Indices]:
+        """The first of each group of equal points, (groups,), and each point's group, (m,)."""
+        return self.remember("equal groups", lambda: equal_rows(self.joined))
+
     def repeats(self) -> tuple[Indices, Indices]:
         """The points that occur more than once, with equal ones side by side, and where each group of them begins."""
-        return self.remember("repeats", self._find_repeats)
-
-    def _find_repeats(self) -> tuple[Indices, Indices]:
-        # Sorting one hash is many times faster than sorting rows, and usually shows that nothing repeats.
-        bits = (self.joined + 0.0).view(np.uint64)
-        multipliers = np.random.default_rng(0).integers(2**64, size=self.dims, dtype=np.uint64) | 1
-        hashes = (bits ^ (bits >> 32)) @ multipliers
-        if np.diff(np.sort(hashes)).all():
-            return np.zeros(0, np.intp), np.zeros(0, np.intp)
-        order = np.argsort(hashes, kind="stable")
-        ordered = self.joined[order]
-        follows = np.append(False, (ordered[1:] == ordered[:-1]).all(axis=1))
-        repeated = follows | np.roll(follows, -1)
-        return order[repeated], np.flatnonzero(~follows[repeated])
+        firsts, groups = self.equal_groups()
+        if len(firsts) == len(self):
+            return firsts[:0], firsts[:0]
+        repeated = np.flatnonzero(np.bincount(groups)[groups] > 1)
+        rows = repeated[np.argsort(groups[repeated], kind="stable")]
+        return rows, np.flatnonzero(np.diff(groups[rows], prepend=-1))
 
     def __len__(self) -> int:
         return len(self._joined)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
-from lipopt.data.noise import Noise
 from lipopt.errors import AssumptionError
 from lipopt.geometry.points import Points
 from lipopt.problems import Problem
@@ -13,15 +12,16 @@ from lipopt.system.bellman import BellmanSystem
 _MAGNIFICATION = 100
 
 _REMEDIES = (
-    "No constant fits. If the system is random or the log has errors, declare them with noise=. If the "
-    "state leaves out something that matters, such as a velocity or the time, it is not Markov: add what is missing."
+    "No constant fits. If the system is random, say so with noise=RandomNoise(...). If the log has errors, declare "
+    "them with noise=Noise(...). If the state leaves out something that matters, such as a velocity or the time, it "
+    "is not Markov: add what is missing."
 )
 
 
 def refute_determinism(problem: Problem, system: BellmanSystem) -> None:
     """Raise if two rows repeat a state and action, and their outcomes differ by more than the log's errors allow."""
     data = problem.data
-    noise = problem.noise or Noise()
+    noise = problem.bounded_noise
     if noise.state.any() or noise.action.any():
         return
     rows, firsts = system.anchors.repeats()
@@ -31,7 +31,7 @@ def refute_determinism(problem: Problem, system: BellmanSystem) -> None:
     errors = rounding + noise
     leeway = _MAGNIFICATION * _share_of_range(system.anchors, np.append(rounding.state, rounding.action))
     outcomes = [("rewards", data.rewards, errors.reward)]
-    if problem.gamma and problem.steps != 1:
+    if not problem.one_step:
         outcomes.append(("flags for termination", data.terminated.astype(np.float64), 0.0))
         # Nothing follows a terminated row, so its next state can be anything.
         ahead = np.where(data.terminated[:, None], np.nan, data.next_states)

@@ -21,7 +21,7 @@ def refute_system_constants(problem: Problem, system: BellmanSystem) -> None:
     if not problem.system_constants:
         return
     rounding = problem.data.generous_rounding
-    noise = rounding + problem.noise if problem.noise else rounding
+    noise = rounding + problem.bounded_noise
     errors = [2 * float(np.hypot.reduce(bounds)) for bounds in (noise.state, noise.action, noise.next_state)]
     first, second = _neighbours(system.anchors)
     for constants in problem.system_constants:

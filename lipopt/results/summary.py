@@ -5,6 +5,9 @@ import math
 import textwrap
 from collections.abc import Iterable
 
+import numpy as np
+
+from lipopt.data.random_noise import RandomNoise
 from lipopt.problems import Problem
 from lipopt.rules.smooth import ASSUMED_SLOPE, assumes_slope
 
@@ -46,15 +49,36 @@ def paragraph(headline: str, notes: Iterable[str]) -> str:
 def standing_assumptions(problem: Problem) -> list[str]:
     """What every bound on `problem` assumes besides its function class, as phrases."""
     assumptions = ["the state is Markov, so nothing outside it affects what follows"]
-    if problem.noise:
+    if problem.random_noise:
+        assumptions += _of_random_systems(problem.random_noise)
+    elif problem.noise:
         assumptions.append(f"errors are within {problem.noise!r}")
     else:
         exact = "exact but for its rounding" if problem.data.rounding else "exact"
         assumptions.append(f"the system is deterministic and the log {exact}")
     if problem.reward_range is not None:
         assumptions.append("rewards lie in [{:g}, {:g}]".format(*problem.reward_range))
+    if problem.value_range is not None:
+        assumptions.append("returns lie in [{:g}, {:g}]".format(*problem.value_range))
     if not problem.may_terminate:
         assumptions.append("no episode can terminate")
     if assumes_slope(problem.function_class.conditions(problem.setting())):
         assumptions.append(ASSUMED_SLOPE)
     return assumptions
+
+
+def _of_random_systems(noise: RandomNoise) -> list[str]:
+    phrases = [
+        "the logger used nothing unlogged that affects outcomes",
+        "no row is a copy, or was kept for its outcome",
+        "no logged state or action depends on another row's noise" if noise.independent else "rows are in time order",
+        "the policy and the class were fixed without this log (data.split keeps a part for that)",
+    ]
+    if noise.reward is not None:
+        phrases.append(f"rewards are sub-Gaussian with scale {noise.reward:g}")
+    if noise.deterministic_dynamics:
+        phrases.append("the state and action decide what follows")
+    elif noise.next_state is not None:
+        largest = np.max(noise.next_state)
+        phrases.append(f"next states have Gaussian noise of deviation up to {largest:g}, which never decides an ending")
+    return phrases

@@ -69,7 +69,7 @@ def build_system(problem: Problem, like: BellmanSystem | None = None, *, generou
         policy=policy,
         generous=generous,
     )
-    noise = problem.noise or Noise()
+    noise = problem.bounded_noise
     if noise or any(queries.displacement is not None for queries in successors):
         system = with_more_slack(system, [_slack(system, time, noise) for time in range(len(layers))])
     if rounding := data.generous_rounding if generous else data.rounding.not_covered_by(noise):

@@ -16,6 +16,8 @@ def check_structure(steps: Steps, endings: Endings | None, autoreset: Any) -> St
     """Return `steps` with their episodes as the content bears them out, or say what is ambiguous."""
     if endings not in (None, "terminated", "truncated"):
         raise InputError(f'endings must be "truncated", "terminated" or None, not {endings!r}.')
+    if steps.one_step:
+        return steps
     mode = None if autoreset is None else resets.autoreset_mode(autoreset)
     moves = Moves(steps)
     steps = order.with_order_checked(steps, moves)

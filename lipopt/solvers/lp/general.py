@@ -138,6 +138,6 @@ def _faint_queries(formulation: Formulation, duals: Floats) -> Floats:
     weights = [system.mu, *(system.gamma * layer.successors.weights for layer in system.layers)]
     flows = [system.mu, *(flow[layer.successors.owners] for flow, layer in zip(duals, system.layers, strict=True))]
     for values, weight, flow in zip(formulation.queries, weights, flows, strict=True):
-        faint = (weight < _FAINT_WEIGHT) & (flow != 0)
+        faint = (np.abs(weight) < _FAINT_WEIGHT) & (flow != 0)
         probe[values.columns[faint]] = np.sign(flow[faint])
     return probe
