@@ -21,9 +21,13 @@ from lipopt.geometry.points import BATCH_ROWS, Points, require_row_wise
 from lipopt.rules.base import Condition
 from lipopt.rules.constraints import Basis, Spanned
 
+# Some dozens of units in the last place: a smaller pivot is rounding.
 _RANK_ROUNDING = 1e-14
 # A kernel computed in single precision is this far from positive semidefinite.
 _KERNEL_ROUNDING = 1e-5
+# From that of double precision to that of single, since a kernel does not say which it uses.
+_PIVOT_TOLERANCES = (_RANK_ROUNDING, 1e-10, _KERNEL_ROUNDING / 10)
+# Room for about a dozen N × N arrays of doubles: the Gram matrix, its factor, and the solver's copies.
 _BYTES_PER_PAIR = 100
 
 
@@ -88,7 +92,7 @@ def _factor(gram: Floats) -> Basis:
     if size == np.inf:
         raise InputError("the kernel returned infinity.")
     # Pivots below the kernel's own precision would only magnify its noise.
-    for precision in (_RANK_ROUNDING, 1e-10, _KERNEL_ROUNDING / 10):
+    for precision in _PIVOT_TOLERANCES:
         packed, pivots, rank, _ = dpstrf(gram, tol=precision * size, lower=True)
         factor = np.tril(packed)[np.argsort(pivots), :rank]
         left = gram - factor @ factor.T

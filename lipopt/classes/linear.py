@@ -15,7 +15,9 @@ from lipopt.geometry.points import BATCH_ROWS, Points, require_row_wise
 from lipopt.rules.base import Condition
 from lipopt.rules.constraints import Basis, Spanned
 
+# Up to this condition number, the weights magnify a solver's tolerance too little to need a rotation.
 _WORST_CONDITION = 1e3
+# Features that are dependent to within this many units in the last place count as dependent.
 _RANK_ROUNDING = 64 * EPSILON
 # A feature takes a few operations to compute, and the rotation a few more.
 _FEATURE_ROUNDING = 4 * EPSILON
@@ -61,11 +63,11 @@ def _well_conditioned(features: Floats) -> Basis:
     sizes = np.abs(features).max(axis=0)
     sizes[sizes == 0] = 1.0
     _, strengths, directions = np.linalg.svd(np.linalg.qr(features / sizes, mode="r"), full_matrices=False)
-    real = strengths > _RANK_ROUNDING * strengths[0]
-    if (_WORST_CONDITION * strengths[real] >= strengths[0]).all():
+    independent = strengths > _RANK_ROUNDING * strengths[0]
+    if (_WORST_CONDITION * strengths[independent] >= strengths[0]).all():
         # They may be sparse, which a rotation would lose.
         return Basis(features, tolerance)
-    rotation = directions[real].T / strengths[real]
+    rotation = directions[independent].T / strengths[independent]
     # A weak direction is what is left when large features cancel, and their rounding does not cancel.
     rounding = _FEATURE_ROUNDING * np.abs(rotation).sum(axis=0)
     return Basis(features @ (rotation / sizes[:, None]), tolerance, rounding)

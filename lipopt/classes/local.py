@@ -12,7 +12,7 @@ from lipopt._utils.arrays import Floats
 from lipopt._utils.validation import as_constant, as_count, as_number, assign
 from lipopt.classes.base import MetricClass, Setting
 from lipopt.classes.residual import Residual
-from lipopt.classes.slopes import Model, Survey, Surveyed
+from lipopt.classes.slopes import Model, ModelColumn, ModelSlopes
 from lipopt.data import Transitions
 from lipopt.errors import InputError
 from lipopt.geometry.metrics import MetricLike, as_metric, default_metric
@@ -91,10 +91,10 @@ class LocalLipschitz(MetricClass):
         metric = default_metric(data) if metric is None else as_metric(metric)
         neighbours = as_count("neighbours", neighbours, least=2)
         offset = None if baseline is None else PointFunction("the baseline", baseline)
-        survey = Survey(data, models, offset, metric, neighbours)
-        source = f"{len(survey.models)} approximate Q function{'s' * (len(survey.models) > 1)}"
+        slopes = ModelSlopes(data, models, offset, metric, neighbours)
+        source = f"{len(slopes.models)} approximate Q function{'s' * (len(slopes.models) > 1)}"
         origin = f"assumed, not proven: the slopes of {source} to the {neighbours} nearest logged pairs"
-        local = cls(Surveyed(survey, 0), Surveyed(survey, 1), metric, factor=safety, origin=origin)
+        local = cls(ModelColumn(slopes, 0), ModelColumn(slopes, 1), metric, factor=safety, origin=origin)
         return local if baseline is None else Residual(baseline, local)
 
     @cached_property
@@ -128,7 +128,7 @@ class _Column:
     def __call__(self, points: Points) -> Floats:
         if not callable(self.field):
             return np.full(len(points), self.field)
-        if isinstance(self.field, Surveyed):
+        if isinstance(self.field, ModelColumn):
             return self.field.at(points)
         values = PointFunction(self.name, self.field, finite=False)(points)
         if (values < 0).any():

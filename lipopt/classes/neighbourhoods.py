@@ -12,6 +12,7 @@ from lipopt.geometry.neighbors import nearest
 from lipopt.geometry.points import Points
 from lipopt.rules.pairwise import RADIUS_ROUNDING
 
+# 16 MiB of doubles for each block of queries.
 _BLOCK_NUMBERS = 2**21
 # Covers the rounding of the tree's distances, which only choose the candidates.
 _TREE_ROUNDING = 1e-6
@@ -38,7 +39,8 @@ def balls(metric: Metric, anchors: Points, queries: Points, count: int) -> Itera
     """For each query, the smallest ball that holds `count` anchors, or all that are at a finite distance."""
     size = len(anchors)
     dims = metric.coordinates(anchors).shape[1] if isinstance(metric, Norm) else 1
-    pending, width = np.arange(len(queries)), count + 1
+    pending = np.arange(len(queries))
+    width = count + 1
     while pending.size:
         width = min(width, size) if isinstance(metric, Norm) else size
         block = max(1, _BLOCK_NUMBERS // (width * dims))
@@ -54,16 +56,17 @@ def balls(metric: Metric, anchors: Points, queries: Points, count: int) -> Itera
             sure = (beyond > reach * (1 + _TREE_ROUNDING)) | (width == size)
             yield Balls(rows[sure], radii[sure], near[sure], distances[sure])
             unsure.append(rows[~sure])
-        pending, width = np.concatenate(unsure), 2 * width
+        pending = np.concatenate(unsure)
+        width = 2 * width
 
 
 def _candidates(metric: Metric, anchors: Points, queries: Points, width: int) -> tuple[Indices, Floats, Floats]:
-    """`width` anchors for each query, their distances, and a floor under the distance to any other anchor."""
+    """`width` anchors for each query, their distances, and a lower bound on the distance to any other anchor."""
     count = len(queries)
     if not isinstance(metric, Norm):
         everyone = np.broadcast_to(np.arange(width), (count, width))
         return everyone, np.array(metric.distances(queries, anchors)), np.full(count, np.inf)
 
-    near, floors = nearest(metric, queries, anchors, width, available_cores())
+    near, tree_distances = nearest(metric, queries, anchors, width, available_cores())
     distances = metric.paired_distances(queries[np.repeat(np.arange(count), width)], anchors[near.ravel()])
-    return near, distances.reshape(count, width), floors[:, -1]
+    return near, distances.reshape(count, width), tree_distances[:, -1]

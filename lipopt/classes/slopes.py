@@ -17,7 +17,7 @@ from lipopt.geometry.points import PointFunction, Points
 Model = Callable[[Floats, Floats], Any]
 
 
-class Survey:
+class ModelSlopes:
     """The steepest slope of any model, less the baseline, from a point to the logged pairs nearest to it.
 
     The neighbours come from the log alone, so a point's answer does not depend on the batch it comes in.
@@ -35,9 +35,12 @@ class Survey:
         if not listed or not all(callable(model) for model in listed):
             raise InputError(f"models must be one or more functions of (states, actions), not {models!r}.")
         self.models = tuple(PointFunction(f"model {index}", model) for index, model in enumerate(listed))
-        self._baseline, self._metric, self._neighbours = baseline, metric, neighbours
+        self._baseline = baseline
+        self._metric = metric
+        self._neighbours = neighbours
         # A repeated pair would use up neighbours and show no slope.
-        self.anchors = Points(np.unique(np.hstack([data.states, data.actions]), axis=0), data.states.shape[1])
+        distinct = np.unique(np.hstack([data.states, data.actions]), axis=0)
+        self.anchors = Points(distinct, data.states.shape[1])
         self._heights = frozen(self._evaluate(self.anchors))
         if len(self.anchors) > 1 and not np.ptp(self._heights, axis=1).any():
             what = "is constant" if baseline is None else "equals the baseline, up to a constant,"
@@ -58,7 +61,8 @@ class Survey:
                 "These local constants come from a log with other dimensions of state or action. "
                 "Derive them from the problem's own data."
             )
-        heights, found = self._evaluate(points), np.empty((len(points), 2))
+        heights = self._evaluate(points)
+        found = np.empty((len(points), 2))
         for ball in balls(self._metric, self.anchors, points, self._neighbours):
             rise = np.zeros_like(ball.distances)
             for here, there in zip(heights, self._heights, strict=True):
@@ -69,18 +73,18 @@ class Survey:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Surveyed:
-    """One of a survey's two columns, as a function of (states, actions)."""
+class ModelColumn:
+    """One of the two columns of `ModelSlopes`, as a function of (states, actions)."""
 
-    survey: Survey
+    slopes: ModelSlopes
     column: int
 
     def at(self, points: Points) -> Floats:
-        """The column (m,). The points remember the survey, so both columns cost one search."""
-        return points.column(self.survey)[:, self.column]
+        """The column (m,). The points remember the whole answer, so both columns cost one search."""
+        return points.column(self.slopes)[:, self.column]
 
     def __call__(self, states: Floats, actions: Floats) -> Floats:
-        anchors = self.survey.anchors
+        anchors = self.slopes.anchors
         at = as_matrix("states", states, anchors.state_dims)
         taken = as_matrix("actions", actions, anchors.dims - anchors.state_dims)
         if len(at) != len(taken):

@@ -66,7 +66,9 @@ class LipschitzSystem(FunctionClass):
                 "LipschitzSystem needs the policy's Lipschitz constant. "
                 "Give it as in Deterministic(policy, lipschitz=0.5)."
             )
-        (f_s, f_a), (rho_s, rho_a), gamma = self.dynamics_pair, self.reward_pair, setting.gamma
+        f_s, f_a = self.dynamics_pair
+        rho_s, rho_a = self.reward_pair
+        gamma = setting.gamma
         growth = (f_s + f_a * setting.policy_lipschitz) * (1 + 2 * EPSILON)
         reward_slope = rho_s + rho_a * setting.policy_lipschitz
         ratio = float(times(gamma, growth))
@@ -78,16 +80,17 @@ class LipschitzSystem(FunctionClass):
         elif ratio < 1:
             value_slope = reward_slope / (1 - ratio)
         else:
-            span = setting.reward_range[1] - setting.reward_range[0]
-            if span == math.inf:
+            reward_width = setting.reward_range[1] - setting.reward_range[0]
+            if reward_width == math.inf:
                 raise InputError(
                     f"With these constants γ·(f_s + f_a·L_h) = {ratio:.4g} ≥ 1, so Q need not be Lipschitz. "
                     "Give a finite reward_range, separate (state, action) constants, or a FiniteHorizon."
                 )
             # The curve carries the size of the dynamics' constants, so that its argument cannot overflow.
             size = max(f_s, f_a)
-            curve = _Saturating(gamma, growth, reward_slope * size, span)
-            return (Condition(MetricCost(metric, (rho_s, rho_a), span, curve, (f_s / size, f_a / size))),)
+            curve = _Saturating(gamma, growth, reward_slope * size, reward_width)
+            cost = MetricCost(metric, (rho_s, rho_a), reward_width, curve, (f_s / size, f_a / size))
+            return (Condition(cost),)
         slopes = (
             rho_s + float(times(gamma * f_s, value_slope)),
             rho_a + float(times(gamma * f_a, value_slope)),
@@ -111,19 +114,19 @@ def _pair(constants: Constants) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class _Saturating:
-    """Σ_{t≥1} γ^t min(span, slope · growth^(t−1) · gap): two runs drift apart until rewards differ fully."""
+    """Σ_{t≥1} γ^t min(reward_width, slope · growth^(t−1) · gap): runs drift apart until rewards differ fully."""
 
     gamma: float
     growth: float
     slope: float
-    span: float
+    reward_width: float
 
     def __call__(self, gap: Floats) -> Floats:
         first = times(self.slope, gap)
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            steps = np.ceil((np.log(self.span) - np.log(first)) / math.log(self.growth))
+            steps = np.ceil((np.log(self.reward_width) - np.log(first)) / math.log(self.growth))
         # Any number of growing terms gives an upper bound, because the tail is added in full.
         steps = np.nan_to_num(np.maximum(steps, 0), nan=0.0, posinf=0.0)
         growing = times(times(self.gamma, first), geometric_sum(self.gamma * self.growth, steps))
-        tail = self.span * self.gamma ** (steps + 1) / (1 - self.gamma)
+        tail = self.reward_width * self.gamma ** (steps + 1) / (1 - self.gamma)
         return np.where(first > 0, growing + tail, 0.0)
