@@ -18,6 +18,8 @@ from lipopt.policies.base import Policy, Queries, Usage, as_box, checked_output
 
 # Keeps these draws apart from those of a user's generator with the same seed, which may have made the log.
 _STREAM = 0x11F097
+# With fewer draws, a policy that is nearly deterministic could repeat itself at every state by chance.
+_TELLING_DRAWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,16 +90,18 @@ class Sampled(Policy):
                 "rng.normal(size=(len(states), action_dims))."
             )
         rounding = np.finfo(np.float32).eps * np.maximum(np.abs(low), np.abs(high))
-        if (outside := np.flatnonzero(((actions < low - rounding) | (actions > high + rounding)).any(axis=1))).size:
+        beyond = (actions < low - rounding) | (actions > high + rounding)
+        if (outside := np.flatnonzero(beyond.any(axis=1))).size:
             raise InputError(f"The sampler drew {actions[outside[0]]}, outside action_bounds ({low}, {high}).")
         diameter = np.append(np.zeros(states.shape[1]), high - low + 2 * rounding)
         union = max(self._states, len(states))
+        hoeffding = math.sqrt(math.log(2 * union / self.risk) / (2 * self.draws))
         return Queries.evenly(
             states,
             by_state,
             np.full(self.draws, 1 / self.draws),
             Displacement.within(diameter, sure=False),
-            share=min(1.0, math.sqrt(math.log(2 * union / self.risk) / (2 * self.draws))),
+            share=min(1.0, hoeffding),
         )
 
     def sample(self, states: Floats, action_dims: int, rng: np.random.Generator) -> Floats:
@@ -114,6 +118,7 @@ class Sampled(Policy):
 
 def _is_shared(actions: Floats, draw: Callable[[], Floats]) -> bool:
     """Whether the draws (states, draws, da) agree at every state, and yet most change in another call."""
-    if actions.shape[1] < 32 or np.ptp(actions, axis=1).any():
+    if actions.shape[1] < _TELLING_DRAWS or np.ptp(actions, axis=1).any():
         return False
-    return bool((draw().reshape(actions.shape) != actions).any(axis=2).mean() > 0.5)
+    changed = (draw().reshape(actions.shape) != actions).any(axis=2)
+    return bool(changed.mean() > 0.5)

@@ -62,7 +62,8 @@ def from_d3rlpy(
             f"{name}.predict chooses among random candidates, so it is not deterministic. Use "
             "Sampled(algorithm.predict, action_bounds=(low, high))."
         )
-    network, layout = _Network(snapshot(algorithm), kind), _layout(algorithm.impl.observation_shape)
+    network = _Network(snapshot(algorithm), kind)
+    layout = _layout(algorithm.impl.observation_shape)
     network.algorithm.impl.modules.set_eval()
 
     def batched(function: Any) -> Batched:
@@ -108,7 +109,8 @@ class _Network:
         return (-1.0, 1.0) if scaler is None else (np.ravel(scaler.minimum), np.ravel(scaler.maximum))
 
     def _run(self, observations: Any) -> Any:
-        torch, impl = require("torch", "integration"), self.algorithm.impl
+        torch = require("torch", "integration")
+        impl = self.algorithm.impl
         tensors = each_array(lambda array: torch.tensor(array, dtype=torch.float32, device=impl.device), observations)
         scaler = self.algorithm.observation_scaler
         return impl.modules.policy(tensors if scaler is None else scaler.transform(tensors))

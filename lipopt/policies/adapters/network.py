@@ -13,6 +13,7 @@ from lipopt._utils.validation import as_count, as_floats
 from lipopt.data.observations import Layout
 from lipopt.errors import InputError
 
+# States in one forward pass, so that a network's activations do not grow with the log.
 BATCH_SIZE = 4096
 
 

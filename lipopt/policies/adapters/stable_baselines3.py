@@ -18,6 +18,7 @@ from lipopt.policies.categorical import Categorical
 from lipopt.policies.deterministic import Deterministic
 from lipopt.policies.gaussian import Gaussian
 
+# Each joint action is a query at every state. This allows twelve binary choices.
 _MOST_JOINT_ACTIONS = 4096
 
 
@@ -50,7 +51,8 @@ def from_stable_baselines3(
         raise InputError(f"model must be a Stable-Baselines3 model, such as PPO, not a {type(model).__name__}.")
     if hasattr(model.policy, "lstm_actor") or "action_masks" in inspect.signature(model.predict).parameters:
         raise InputError("A recurrent or masked policy is not a function of the state alone.")
-    layout, space = _layout(model.observation_space), model.action_space
+    layout = _layout(model.observation_space)
+    space = model.action_space
     network = _Network(snapshot(model.policy), _normalizer(model, vec_normalize), getattr(model, "exploration_rate", 0))
     network.policy.set_training_mode(False)
 
