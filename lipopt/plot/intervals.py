@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lipopt._utils.arrays import Floats
 from lipopt.analysis.comparison import Comparison
 from lipopt.analysis.sensitivity import Sensitivity
 from lipopt.errors import InputError
@@ -15,7 +16,10 @@ from lipopt.results.bounds import Bounds
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# More markers than this run together into a thick line.
 _MOST_MARKERS = 40
+# An interval this many times wider than the median would squash the rest of a comparison.
+_OUTLYING_WIDTH = 10
 
 
 def convergence(
@@ -35,7 +39,8 @@ def sample_size(
     results: Iterable[Bounds], *, truth: float | None = None, label: str | None = "interval", ax: "Axes | None" = None
 ) -> "Axes":
     """Intervals against the rows that each was solved from. Those of one size are averaged, and dots show each."""
-    solved = [expect(bounds, Bounds, "solve") for bounds in ([results] if isinstance(results, Bounds) else results)]
+    listed = [results] if isinstance(results, Bounds) else results
+    solved = [expect(bounds, Bounds, "solve") for bounds in listed]
     if not solved:
         raise InputError("sample_size needs a list of one or more results of solve.")
     rows = np.array([len(bounds.problem.data) for bounds in solved])
@@ -64,7 +69,8 @@ def sensitivity(
     With a `threshold`, the largest scale at which the lower bound clears it is marked too.
     """
     order = np.argsort(expect(curve, Sensitivity, "sensitivity").scales)
-    scales, ax = curve.scales[order], axes(ax)
+    scales = curve.scales[order]
+    ax = axes(ax)
     band(ax, scales, curve.lower[order], curve.upper[order], label, marker=".")
     mark_truth(ax, truth)
     if curve.refuted.any():
@@ -88,13 +94,10 @@ def sensitivity(
 def comparison(result: Comparison, *, truth: Mapping[str, float] | None = None, ax: "Axes | None" = None) -> "Axes":
     """One bar for each policy, the safest on top. A bar that ends left of the dotted line is beaten."""
     named = expect(result, Comparison, "compare").bounds
-    names, ax = sorted(named, key=lambda name: named[name].lower), axes(ax)
+    names = sorted(named, key=lambda name: named[name].lower)
+    ax = axes(ax)
     ends = np.array([(named[name].lower, named[name].upper) for name in names])
-    # One very wide interval would squash the rest, so it runs off the picture as an arrow.
-    widths = ends[:, 1] - ends[:, 0]
-    usual = np.vstack([ends[widths <= 10 * np.quantile(widths, 0.5, method="lower")], ends[-1, [0, 0]]])
-    known = np.append(usual[np.isfinite(usual)], list((truth or {}).values()))
-    low, high = (known.min(), known.max()) if known.size else (0.0, 0.0)
+    low, high = _view(ends, list((truth or {}).values()))
     margin = 0.06 * (high - low) or 1.0
     for row, (name, pair) in enumerate(zip(names, ends, strict=True)):
         role = "winner" if name == result.winner else "could be best" if name in result.contenders else "beaten"
@@ -110,3 +113,13 @@ def comparison(result: Comparison, *, truth: Mapping[str, float] | None = None, 
     ax.set_yticks(range(len(names)), list(map(str, names)), parse_math=False)
     ax.set_ylim(-0.6, len(names) - 0.4)
     return finish(ax, "return", "")
+
+
+def _view(ends: Floats, truths: list[float]) -> tuple[float, float]:
+    """The range that shows the usual intervals of `ends` (k, 2), the last one's lower bound, and the `truths`."""
+    widths = ends[:, 1] - ends[:, 0]
+    median = np.quantile(widths, 0.5, method="lower")
+    usual = ends[widths <= _OUTLYING_WIDTH * median]
+    marks = np.append(usual, ends[-1, 0])
+    shown = np.append(marks[np.isfinite(marks)], truths)
+    return (shown.min(), shown.max()) if shown.size else (0.0, 0.0)

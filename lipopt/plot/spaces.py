@@ -22,6 +22,7 @@ from lipopt.results.bounds import Bounds, Interval, Side
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# More dots only overlap, and slow the drawing.
 _MOST_DOTS = 5000
 _FAINT: dict[str, Any] = {"color": "0.78", "linewidths": 0, "label": "logged rows"}
 
@@ -54,19 +55,25 @@ class _Slice:
     """A grid along some coordinates, with the others held still. It is of pairs for Q, or of states for V."""
 
     def __init__(
-        self, bounds: Bounds, coordinates: Sequence[int], through: ArrayLike | None, limits: ArrayLike | None, size: int
+        self,
+        bounds: Bounds,
+        coordinates: Sequence[int],
+        through: ArrayLike | None,
+        limits: ArrayLike | None,
+        resolution: int,
     ) -> None:
         anchors = _anchors(bounds)
-        self._bounds, self._split = bounds, anchors.state_dims
+        self._bounds = bounds
+        self._state_dims = anchors.state_dims
         if through is None:
             # An observed value, so that an action label stays a label.
             centre = np.quantile(anchors.joined, 0.5, axis=0, method="lower")
-            centre = centre if max(coordinates) >= self._split else centre[: self._split]
+            centre = centre if max(coordinates) >= self._state_dims else centre[: self._state_dims]
         else:
             centre = as_vector("through", through)
-        if len(centre) not in (self._split, anchors.dims) or max(coordinates) >= len(centre):
+        if len(centre) not in (self._state_dims, anchors.dims) or max(coordinates) >= len(centre):
             raise InputError(
-                f"through must be a state ({self._split} numbers) or, if a coordinate is an action's, "
+                f"through must be a state ({self._state_dims} numbers) or, if a coordinate is an action's, "
                 f"a state and an action ({anchors.dims}), not {len(centre)} numbers."
             )
         columns = anchors.joined[:, list(coordinates)]
@@ -74,13 +81,15 @@ class _Slice:
         ranges = as_matrix("limits", ranges, 2)
         if len(ranges) != len(coordinates):
             raise InputError(f"limits needs one pair (low, high) for each of {len(coordinates)} coordinates.")
-        self.ticks = [np.linspace(low, high, as_count("resolution", size, least=2)) for low, high in ranges]
-        self._points = np.tile(centre, (size ** len(coordinates), 1))
+        resolution = as_count("resolution", resolution, least=2)
+        self.ticks = [np.linspace(low, high, resolution) for low, high in ranges]
+        self._points = np.tile(centre, (resolution ** len(coordinates), 1))
         self._points[:, list(coordinates)] = np.stack([grid.ravel() for grid in np.meshgrid(*self.ticks)], axis=1)
-        self.of = "V" if len(centre) == self._split else "Q"
+        self.of = "V" if len(centre) == self._state_dims else "Q"
 
     def apply(self, function: Callable[..., Any], **options: Any) -> Any:
-        states, actions = self._points[:, : self._split], self._points[:, self._split :]
+        states = self._points[:, : self._state_dims]
+        actions = self._points[:, self._state_dims :]
         return function(states, **options) if self.of == "V" else function(states, actions, **options)
 
     def interval(self, time: int) -> Interval:
@@ -118,7 +127,9 @@ def envelope(
     """
     (name,) = _names(expect(bounds, Bounds, "solve"), [coordinate], 1)
     line = _Slice(bounds, [coordinate], through, limits, resolution)
-    (x,), (lower, upper), ax = line.ticks, line.interval(time), axes(ax)
+    (x,) = line.ticks
+    lower, upper = line.interval(time)
+    ax = axes(ax)
     band(ax, x, lower, upper, label)
     if truth is not None:
         ax.plot(x, line.apply(truth), label=f"true {line.of}", **TRUTH)
@@ -151,7 +162,9 @@ def landscape(
     if show not in ("width", "lower", "upper"):
         raise InputError(f'show must be "width", "lower" or "upper", not {show!r}.')
     plane = _Slice(bounds, coordinates, through, limits, resolution)
-    (x, y), (lower, upper), ax = plane.ticks, plane.interval(time), axes(ax)
+    x, y = plane.ticks
+    lower, upper = plane.interval(time)
+    ax = axes(ax)
     values = {"width": upper - lower, "lower": lower, "upper": upper}[show].reshape(len(y), len(x))
     mesh = ax.pcolormesh(x, y, np.ma.masked_invalid(values), shading="nearest", rasterized=True, **style)
     _backdrop(ax, bounds, coordinates, color="white", edgecolors="black", linewidths=0.2)
@@ -168,7 +181,9 @@ def _dots(ax: "Axes", places: Floats, **style: Any) -> None:
 
 def _backdrop(ax: "Axes", bounds: Bounds, coordinates: Sequence[int], **style: Any) -> None:
     logged = _logged(bounds, coordinates)
-    _dots(ax, logged, s=np.clip(3000 / len(logged), 2, 12), **style or _FAINT)
+    # The more dots, the smaller each, so that they do not hide the picture.
+    area = np.clip(3000 / len(logged), 2, 12)
+    _dots(ax, logged, s=area, **style or _FAINT)
 
 
 def best_sequence(
@@ -189,7 +204,8 @@ def best_sequence(
     ax.plot(*query, "*", color="black", markersize=13, linestyle="", label="start", zorder=4)
     first_steps: dict[int, int] = {}
     for time, row in enumerate(rows.tolist()):
-        anchor, successors = system.anchors.joined[row, shown], system.layers[time].successors
+        anchor = system.anchors.joined[row, shown]
+        successors = system.layers[time].successors
         ax.plot(*np.transpose([query, anchor]), color=RED, linewidth=2, label="jump to a row, at a cost")
         first_steps.setdefault(row, time)
         for query in successors.points.joined[successors.owners == row][:, shown]:
@@ -213,7 +229,9 @@ def influence(
     """The rows that each bound rests on, with areas that grow with their influence, and where to log next."""
     result = influence_of(result) if isinstance(result, Bounds) else result
     bounds = expect(result, Influence, "influence").bounds
-    names, shown, ax = _names(bounds, coordinates, 2), list(coordinates), axes(ax)
+    names = _names(bounds, coordinates, 2)
+    shown = list(coordinates)
+    ax = axes(ax)
     _backdrop(ax, bounds, shown)
     largest = max(np.abs(result.lower).max(), np.abs(result.upper).max())
     for flow, colour, marker, side in ((result.lower, BLUE, "v", "lower"), (result.upper, RED, "^", "upper")):
