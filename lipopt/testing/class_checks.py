@@ -19,7 +19,14 @@ from lipopt.problems import Discounted
 
 QFunction = Callable[[Floats, Floats], Any]
 
+# Few enough that the equality program of any class is quick.
 _ROWS = 30
+_STARTS = 3
+# A few rows of each log terminate.
+_TERMINATING = 0.1
+# The rewards are differences of Q, so the true return carries their rounding.
+_ROUNDING = 1e-9
+# At 0 the rewards are Q itself, and the others test the Bellman rows.
 _GAMMAS = (0.0, 0.5, 0.9)
 
 
@@ -76,7 +83,8 @@ def check_function_class(
     dims = as_count("state_dims", state_dims) + as_count("action_dims", action_dims)
     low, high = (per_coordinate("box", end, dims) for end in as_box("box", box))
     domain = _Domain(low, high, state_dims, None if labels is None else as_count("labels", labels))
-    rng, trials = np.random.default_rng(seed), as_count("trials", trials)
+    rng = np.random.default_rng(seed)
+    trials = as_count("trials", trials)
     for index, q in enumerate(inside):
         for gamma in _GAMMAS * trials:
             try:
@@ -92,14 +100,16 @@ def _problem_with(
     q: QFunction, function_class: FunctionClass, gamma: float, domain: _Domain, rng: np.random.Generator
 ) -> tuple[Discounted, float]:
     """A problem whose rewards make `q` its policy's Q, and its true return."""
-    anchors, queries = domain.draw(rng, _ROWS), domain.draw(rng, _ROWS + 3)
+    anchors = domain.draw(rng, _ROWS)
+    queries = domain.draw(rng, _ROWS + _STARTS)
 
     def policy(states: Floats) -> Floats:
         nearest: Indices = np.abs(states[:, None] - queries.states).sum(axis=2).argmin(axis=1)
         return queries.actions[nearest]
 
     value = PointFunction("a function given to check_function_class", q)
-    ahead, terminated = value(Points.of(queries.states, policy(queries.states))), rng.random(_ROWS) < 0.1
+    ahead = value(Points.of(queries.states, policy(queries.states)))
+    terminated = rng.random(_ROWS) < _TERMINATING
     rewards = value(anchors) - gamma * ahead[:_ROWS] * ~terminated
     columns = (anchors.states, anchors.actions, rewards, queries.states[:_ROWS], terminated)
     data = Transitions(*columns, discrete_actions=domain.labels is not None)
@@ -111,7 +121,7 @@ def _check_member(problem: Discounted, truth: float) -> None:
     # The equality program is the sharper test, and the default solver is the one that users get.
     for each in (problem.replace(bellman="equality"), problem):
         bounds = require_bellman("The check", solve(each))
-        rounding = 1e-9 * bounds.system.tolerance_scale(truth)
+        rounding = _ROUNDING * bounds.system.tolerance_scale(truth)
         if not bounds.lower - rounding <= truth <= bounds.upper + rounding:
             raise VerificationError(f"The true return, {truth:.8g}, is outside {bounds!r}.")
     if bounds.sides[1].certificate is not None:

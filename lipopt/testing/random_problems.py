@@ -14,7 +14,10 @@ from lipopt.geometry.metrics import Euclidean, FeatureMetric, PerAction, SumOfNo
 from lipopt.policies import Categorical, Deterministic, Gaussian, Policy, TimeVarying
 from lipopt.problems import Discounted, FiniteHorizon, Problem
 
+# The fewest with which a log can hold two labels and lack one.
 _LABELS = 3
+# Keeps these draws apart from those of a user's generator with the same seed.
+_STREAM = 0x5EED
 
 
 @dataclass(frozen=True)
@@ -56,13 +59,19 @@ def random_problem(seed: int) -> Problem:
     range, noise, action labels (some never logged, so that bounds are infinite) and the size of the rewards (1e-9,
     1 or 1e9). Rewards are random, so the data may refute the class: solve with `check=False`, or one side at a time.
     """
-    rng = np.random.default_rng([seed, 0x5EED])
-    dims, unit = int(rng.integers(1, 4)), float(rng.choice([1e-9, 1.0, 1.0, 1e9]))
-    maps, labelled, finite = _Maps(rng.normal(size=dims), unit), rng.random() < 0.3, rng.random() < 0.45
+    rng = np.random.default_rng([seed, _STREAM])
+    dims = int(rng.integers(1, 4))
+    unit = float(rng.choice([1e-9, 1.0, 1.0, 1e9]))
+    maps = _Maps(rng.normal(size=dims), unit)
+    labelled = rng.random() < 0.3
+    finite = rng.random() < 0.45
     data = _log(rng, dims, maps, labelled)
     policy = _policy(rng, maps, labelled, finite)
-    starts = np.vstack([rng.uniform(-1, 1, (rng.integers(1, 4), dims)), data.states[: rng.integers(2)]])
-    options: dict[str, Any] = {"gamma": float(rng.choice([0.0, 0.3, 0.9, 0.95, 0.99] + [1.0] * 3 * finite))}
+    unlogged_starts = rng.uniform(-1, 1, (rng.integers(1, 4), dims))
+    logged_starts = data.states[: rng.integers(2)]
+    starts = np.vstack([unlogged_starts, logged_starts])
+    gammas = [0.0, 0.3, 0.9, 0.95, 0.99] + ([1.0] * 3 if finite else [])
+    options: dict[str, Any] = {"gamma": float(rng.choice(gammas))}
     if rng.random() < 0.4:
         options["reward_range"] = (rng.choice([-unit, -np.inf]), rng.choice([unit, 1.5 * unit, np.inf]))
     if rng.random() < 0.3:
@@ -101,14 +110,16 @@ def _log(rng: np.random.Generator, dims: int, maps: _Maps, labelled: bool) -> Tr
 def _policy(rng: np.random.Generator, maps: _Maps, labelled: bool, finite: bool) -> Policy:
     if labelled:
         return Categorical(maps.probabilities) if rng.random() < 0.5 else Deterministic(maps.label)
-    slope, draw = float(np.linalg.norm(maps.gain)), rng.random()
+    slope = float(np.linalg.norm(maps.gain))
+    draw = rng.random()
     if draw < 0.2:
         return Gaussian(maps.action, 0.1, atoms=3, lipschitz=slope)
     return TimeVarying(maps.action_at, lipschitz=slope) if finite and draw < 0.6 else Deterministic(maps.action, slope)
 
 
 def _function_class(rng: np.random.Generator, maps: _Maps, data: Transitions, needs_modulus: bool) -> FunctionClass:
-    constant, dims = maps.unit * rng.uniform(2, 6), data.states.shape[1]
+    constant = maps.unit * rng.uniform(2, 6)
+    dims = data.states.shape[1]
     metric = PerAction(rng.uniform(0.5, 2, dims)) if data.discrete_actions else Euclidean(rng.uniform(0.5, 2, dims + 1))
     classes = [
         Lipschitz(constant),

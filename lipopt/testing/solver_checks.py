@@ -14,7 +14,10 @@ from lipopt.solvers import Solver
 from lipopt.testing.random_problems import random_problem
 from lipopt.testing.systems import Regulator, Synthetic
 
+# Within [−1, 1], where both systems' episodes start.
 _STARTS = [[-0.5], [0.1], [0.8]]
+# Just above the steepest slope of the synthetic system's Q, 2.1214.
+_SYNTHETIC_SLOPE = 2.13
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,12 @@ def check_solver(solver: Solver, *, problems: int = 60, seed: int = 0) -> Solver
     VerificationError
         The solver broke the contract. The message says on which problem, and how.
     """
-    count, seed = as_count("problems", problems, least=0), as_count("seed", seed, least=0)
-    cases = _known_cases(seed) + [
-        (f"random_problem({each})", random_problem(each), None) for each in range(seed, seed + count)
-    ]
-    verdicts, refusals = [], []
+    count = as_count("problems", problems, least=0)
+    seed = as_count("seed", seed, least=0)
+    cases = _known_cases(seed)
+    cases += [(f"random_problem({each})", random_problem(each), None) for each in range(seed, seed + count)]
+    verdicts = []
+    refusals = []
     for name, problem, truth in cases:
         if not _consistent(problem):
             continue
@@ -62,9 +66,14 @@ def check_solver(solver: Solver, *, problems: int = 60, seed: int = 0) -> Solver
 
 
 def _known_cases(seed: int) -> list[tuple[str, Problem, float | None]]:
-    synthetic, regulator = Synthetic(), Regulator()
+    synthetic = Synthetic()
+    regulator = Regulator()
     discounted = Discounted(
-        synthetic.log(40, seed), synthetic.policy, _STARTS, gamma=synthetic.gamma, function_class=Lipschitz(2.13)
+        synthetic.log(40, seed),
+        synthetic.policy,
+        _STARTS,
+        gamma=synthetic.gamma,
+        function_class=Lipschitz(_SYNTHETIC_SLOPE),
     )
     finite = FiniteHorizon(
         regulator.log(40, seed),

@@ -12,6 +12,9 @@ from lipopt._utils.arrays import Floats
 from lipopt._utils.validation import as_matrix
 from lipopt.data import Transitions
 
+# Below the rounding of a double, so later rewards cannot change a return.
+_NEGLIGIBLE_DISCOUNT = 1e-17
+
 
 class KnownSystem(ABC):
     """Dynamics and rewards on batches, with one state and one action coordinate, and a policy to evaluate."""
@@ -36,7 +39,9 @@ class KnownSystem(ABC):
     def log(self, rows: int, seed: int = 0, exploration: float = 0.5, episode_steps: int = 10) -> Transitions:
         """Episodes from uniform starts in [−1, 1], under the policy plus normal noise of that size."""
         rng = np.random.default_rng(seed)
-        states, steps = rng.uniform(-1, 1, (-(-rows // episode_steps), 1)), []
+        episodes = math.ceil(rows / episode_steps)
+        states = rng.uniform(-1, 1, (episodes, 1))
+        steps = []
         for _ in range(episode_steps):
             actions = self.policy(states) + exploration * rng.normal(size=states.shape)
             steps.append(np.hstack([states, actions]))
@@ -53,7 +58,7 @@ class KnownSystem(ABC):
     ) -> Floats:
         """The return (m,) from each state, of the system's own policy or of `policy(t, states)`."""
         current = as_matrix("states", states, 1)
-        steps = horizon or (1 if gamma == 0 else math.ceil(math.log(1e-17) / math.log(gamma)))
+        steps = horizon or (1 if gamma == 0 else math.ceil(math.log(_NEGLIGIBLE_DISCOUNT) / math.log(gamma)))
         returns = np.zeros(len(current))
         for time in range(steps):
             actions = self.policy(current) if policy is None else policy(time, current)
