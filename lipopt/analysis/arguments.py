@@ -51,15 +51,21 @@ def without_policy(source: ProblemOrLog, initial_states: ArrayLike | None, chang
 
     Its policy ignores the state, so system constants give the modulus of any fixed sequence of actions.
     """
-    given = {"data": source} if isinstance(source, Transitions) else as_problem("problem", source).arguments()
+    if isinstance(source, Transitions):
+        given: dict[str, Any] = {"data": source}
+    else:
+        given = as_problem("problem", source).arguments()
     idle = always(given["data"].actions[0])
-    given |= changes if initial_states is None else changes | {"initial_states": initial_states}
+    given |= changes
+    if initial_states is not None:
+        given["initial_states"] = initial_states
     if unknown := given.keys() - {field.name for field in fields(FiniteHorizon)}:
         raise InputError(f"There is no argument {min(unknown)!r}. The keywords are those of FiniteHorizon.")
     if not given.keys() >= {"initial_states", "function_class"} or not given.keys() & {"horizon", "gamma"}:
         raise InputError("A log in place of a problem needs initial_states, function_class=, and horizon= or gamma=.")
     kind = FiniteHorizon if "horizon" in given else Discounted
-    return kind(**given | {"policy": idle})
+    given["policy"] = idle
+    return kind(**given)
 
 
 def system_part(problem: Problem) -> Problem:
@@ -71,11 +77,12 @@ def system_part(problem: Problem) -> Problem:
 def require_comparable(names: tuple[str, str], first: Problem, second: Problem) -> None:
     """Refuse two problems whose returns are not the same quantity."""
     if first.steps != second.steps:
-        difference = "horizons, {} and {}".format(*(each.steps or "unlimited" for each in (first, second)))
+        difference = f"horizons, {first.steps or 'unlimited'} and {second.steps or 'unlimited'}"
     elif first.gamma != second.gamma:
         difference = f"discounts, {first.gamma!r} and {second.gamma!r}"
     else:
-        (states, weights), (other_states, other_weights) = map(_start_distribution, (first, second))
+        states, weights = _start_distribution(first)
+        other_states, other_weights = _start_distribution(second)
         if not np.array_equal(states, other_states):
             difference = "initial states"
         elif not np.allclose(weights, other_weights, rtol=1e-12, atol=0):

@@ -79,14 +79,17 @@ def width_limit(problem: Problem | Bounds) -> float:
     """
     problem, system = _problem_and_system(problem)
     sets = _query_sets(system)
-    nearest = {points: nearest_anchors(system, problem.metric, points)[1] for points in {each for _, each in sets}}
-    steps = np.zeros(len(system.layers))
+    distinct = {points for _, points in sets}
+    nearest = {points: nearest_anchors(system, problem.metric, points)[1] for points in distinct}
+    widths = np.zeros(len(system.layers))
     for time, points in sets:
-        steps[time] = max(steps[time], _widest_jump(system.layers[time], system.anchors, points, nearest[points]))
-    steps += [2 * layer.slack.max() for layer in system.layers]
-    weights = system.effective_horizon if system.discounted else _discounts(system.gamma, len(steps))
+        jump = _widest_jump(system.layers[time], system.anchors, points, nearest[points])
+        widths[time] = max(widths[time], jump)
+    widths += [2 * layer.slack.max() for layer in system.layers]
+    weights = system.effective_horizon if system.discounted else _discounts(system.gamma, len(widths))
+    total = float(times(weights, widths).sum()) + 2 * system.start_slack
     low, high = problem.return_range()
-    return min((float(times(weights, steps).sum()) + 2 * system.start_slack) * _ROUND_UP, high - low)
+    return min(total * _ROUND_UP, high - low)
 
 
 def _discounts(gamma: float, steps: int) -> Floats:

@@ -70,7 +70,8 @@ class Plan(Report):
 
     def _columns(self) -> Table:
         start, step = np.divmod(np.arange(self.rows.size), self.rows.shape[1])
-        rows, data = self.rows.ravel(), self.problem.data
+        rows = self.rows.ravel()
+        data = self.problem.data
         actions = coordinate_columns("action", data.actions[rows])
         return {"start": start, "step": step, "row": rows, **actions, "logged_reward": data.rewards[rows]}
 
@@ -112,12 +113,12 @@ def cautious_plan(problem: ProblemOrLog, initial_states: ArrayLike | None = None
     refute_directly(problem, system)
 
     # The policy of `problem` always takes the first row's action. The slack stays that of the log as it is.
-    levelled = Points.of(problem.data.states, np.broadcast_to(problem.data.actions[0], problem.data.actions.shape))
-    system = replace(system, anchors=levelled).mirrored()
+    first_action = np.broadcast_to(problem.data.actions[0], problem.data.actions.shape)
+    system = replace(system, anchors=Points.of(problem.data.states, first_action)).mirrored()
     side = MinPlus().solve(system)
     assert side.certificate is not None
-    values = price_choice(system.layers[0], system.anchors, system.starts.points, side.certificate.starts)
-    lowers = -np.minimum(values.values(side.certificate.q[0]), system.layers[0].high)
+    priced = price_choice(system.layers[0], system.anchors, system.starts.points, side.certificate.starts)
+    lowers = -np.minimum(priced.values(side.certificate.q[0]), system.layers[0].high)
     return Plan(problem, -side.bound, frozen(lowers), frozen(_sequences(system, side.certificate)))
 
 
@@ -127,7 +128,9 @@ def _sequences(system: BellmanSystem, certificate: Certificate) -> Indices:
     Where it falls back on the reward range, any action keeps the bound, and the best row is taken all the same.
     """
     rows = np.zeros((system.starts.count, len(system.layers)), np.intp)
-    queries, choice, at = system.starts, certificate.starts, np.arange(system.starts.count)
+    queries = system.starts
+    choice = certificate.starts
+    at = np.arange(system.starts.count)
     with Runtime(progress=False) as runtime:
         for time, layer in enumerate(system.layers):
             rows[:, time] = choice.anchors[at]
@@ -135,7 +138,9 @@ def _sequences(system: BellmanSystem, certificate: Certificate) -> Indices:
                 envelope = Envelope(system.anchors, runtime, len(capped) * len(system.anchors))
                 best = envelope(replace(layer, high=math.inf), queries.points[at[capped]], certificate.q[time])[1]
                 rows[capped, time] = np.where(best.anchors == CAP, system.rewards.argmin(), best.anchors)
-            queries, choice, at = layer.successors, certificate.successors[time], rows[:, time]
+            queries = layer.successors
+            choice = certificate.successors[time]
+            at = rows[:, time]
             if not len(queries):
                 break
     return rows
