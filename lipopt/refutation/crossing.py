@@ -12,17 +12,18 @@ from lipopt.errors import AssumptionError
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.system.bellman import BellmanSystem, Layer
 
+# Few enough to read in one message.
 _NAMED_CONFLICTS = 4
 
 
 class _Conflicts(NamedTuple):
-    """In layer `time`, Q at each of `rows` is at least its floor, and at most its top by way of another row."""
+    """In layer `time`, Q at each of `rows` is at least its low, and at most its high by way of another row."""
 
     time: int
     rows: Indices
     others: Indices
-    floors: Floats
-    tops: Floats
+    lows: Floats
+    highs: Floats
     excess: float
 
 
@@ -42,13 +43,14 @@ def refute_crossing(system: BellmanSystem, lower: Certificate, upper: Certificat
             continue
         # The search's costs are for choosing. Only the checker's are exact.
         choice = choice.take(rows)
-        tops = price_choice(layer, system.anchors, system.anchors[rows], choice).values(most)
-        floors = np.maximum(least[rows], layer.low)
-        own = most[rows] < tops
-        tops, others = np.where(own, most[rows], tops), np.where(own, rows, choice.anchors)
-        excess = float((floors - tops).max())
+        highs = price_choice(layer, system.anchors, system.anchors[rows], choice).values(most)
+        lows = np.maximum(least[rows], layer.low)
+        own = most[rows] < highs
+        highs = np.where(own, most[rows], highs)
+        others = np.where(own, rows, choice.anchors)
+        excess = float((lows - highs).max())
         if excess > (worst.excess if worst else 0.0):
-            worst = _Conflicts(time, rows, others, floors, tops, excess)
+            worst = _Conflicts(time, rows, others, lows, highs, excess)
     if worst:
         raise _refutation(system, worst)
 
@@ -60,17 +62,19 @@ def _clearly_apart(layer: Layer, least: Floats, most: Floats) -> bool:
 
 
 def _refutation(system: BellmanSystem, conflicts: _Conflicts) -> AssumptionError:
-    time, rows, others, floors, tops, _ = conflicts
-    excess = floors - tops
-    ranked = np.argsort(-excess, kind="stable")[: min(_NAMED_CONFLICTS, int((excess > 0).sum()))]
+    time, rows, others, lows, highs, _ = conflicts
+    excess = lows - highs
+    count = min(_NAMED_CONFLICTS, int((excess > 0).sum()))
+    ranked = np.argsort(-excess, kind="stable")[:count]
     worst = ranked[0]
     row, other = rows[worst], others[worst]
-    named = list(dict.fromkeys(int(each) for k in ranked for each in (rows[k], others[k]) if each != CAP))
+    involved = np.column_stack([rows[ranked], others[ranked]]).ravel()
+    named = list(dict.fromkeys(involved[involved != CAP].tolist()))
     source = "the reward range allows" if other == CAP else f"row {other} allows"
     step = "" if system.discounted else f" at step {time}"
     return AssumptionError.with_causes(
-        f"The data refute the function class. Q at row {row}{step} must be at least {floors[worst]:.6g}, but "
-        f"{source} at most {tops[worst]:.6g} there. The worst conflicts are among rows {named}.",
+        f"The data refute the function class. Q at row {row}{step} must be at least {lows[worst]:.6g}, but "
+        f"{source} at most {highs[worst]:.6g} there. The worst conflicts are among rows {named}.",
         named,
         float(excess[worst]),
     )

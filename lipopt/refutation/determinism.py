@@ -37,11 +37,13 @@ def refute_determinism(problem: Problem, system: BellmanSystem) -> None:
         ahead = np.where(data.terminated[:, None], np.nan, data.next_states)
         outcomes += [(f"next states (coordinate {c})", ahead[:, c], error) for c, error in enumerate(errors.next_state)]
     for name, column, error in outcomes:
-        allowed = 2 * (error + leeway * (np.fmax.reduce(column) - np.fmin.reduce(column)))
+        extent = np.fmax.reduce(column) - np.fmin.reduce(column)
+        allowed = 2 * (error + leeway * extent)
         values = column[rows]
         spreads = np.fmax.reduceat(values, firsts) - np.fmin.reduceat(values, firsts)
         if (broken := np.flatnonzero(spreads > allowed)).size:
-            group = slice(firsts[broken[0]], np.append(firsts, len(rows))[broken[0] + 1])
+            edges = np.append(firsts, len(rows))
+            group = slice(edges[broken[0]], edges[broken[0] + 1])
             raise _refutation(name, rows[group], values[group], bool(noise))
 
 
