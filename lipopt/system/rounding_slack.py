@@ -13,6 +13,7 @@ from lipopt.policies.base import Policy, Queries
 from lipopt.system.bellman import BellmanSystem, Layer
 from lipopt.system.slack import Variation
 
+# Every pair of the sample is measured, so it stays small.
 _SAMPLE_ROWS = 256
 # A policy may jump. Q cannot follow it there, or it would have no modulus, so the few steepest pairs are left out.
 _SLOPE_QUANTILE = 0.97
@@ -81,12 +82,13 @@ class _Probe:
     def change(self, layer: Layer) -> float:
         if not self._error.any():
             return 0.0
-        span = layer.high - layer.low
-        proven = float(Variation(layer.conditions, span).over(self._points, Displacement.within(self._error)).max())
+        q_width = layer.high - layer.low
+        variation = Variation(layer.conditions, q_width)
+        proven = float(variation.over(self._points, Displacement.within(self._error)).max())
         if proven < np.inf:
-            return min(proven, span)
+            return min(proven, q_width)
         moves = [self._change_along(layer, coordinate) for coordinate, error in enumerate(self._error) if error]
-        return min(sum(moves), span)
+        return min(sum(moves), q_width)
 
     def _change_along(self, layer: Layer, coordinate: int) -> float:
         step = self._error[coordinate]

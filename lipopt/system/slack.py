@@ -11,11 +11,11 @@ from lipopt.rules.base import Condition, least
 
 
 class Variation:
-    """Bounds on how much one Q function, of range `span`, can change over a displacement."""
+    """Bounds on how much one Q function, whose range has width `q_width`, can change over a displacement."""
 
-    def __init__(self, conditions: tuple[Condition, ...], span: float) -> None:
+    def __init__(self, conditions: tuple[Condition, ...], q_width: float) -> None:
         self._conditions = conditions
-        self._span = span
+        self._q_width = q_width
 
     def over(self, points: Points, displacement: Displacement) -> Floats:
         """The best bound at each point, (m,), by the class alone."""
@@ -24,14 +24,14 @@ class Variation:
 
     def _slack(self, cause: str, points: Points, displacement: Displacement) -> Floats:
         bounds = self.over(points, displacement)
-        moduli = (condition.has_modulus(points, displacement, self._span) for condition in self._conditions)
+        moduli = (condition.has_modulus(points, displacement, self._q_width) for condition in self._conditions)
         if (bounds == np.inf).any() and not any(moduli):
             remedy = " ".join(dict.fromkeys(filter(None, map(_remedy, self._conditions))))
             raise InputError(
                 f"{cause} needs a modulus of continuity, and the function class has none. "
                 + (remedy or "Add a class that has one, as in `& Lipschitz(...)`.")
             )
-        return np.minimum(bounds, self._span)
+        return np.minimum(bounds, self._q_width)
 
     def of_policy(self, queries: Queries) -> Floats | float:
         """The error of each owner's queries as a stand-in for the policy, (owners,)."""
