@@ -48,8 +48,8 @@ class Rule(ABC):
         """A bound on |E f(x + e) − f(x)| at each point, (m,) or (1,). It is infinite without a modulus."""
         return np.full(1, np.inf)
 
-    def has_modulus(self, points: Points, displacement: Displacement, span: float) -> bool:
-        """Whether an infinite `variation` is only overflow, or a gap that a range of this `span` covers for."""
+    def has_modulus(self, points: Points, displacement: Displacement, q_width: float) -> bool:
+        """Whether an infinite `variation` is only overflow, or a gap that a range of width `q_width` covers."""
         return False
 
     @property
@@ -179,10 +179,10 @@ class Condition:
             bound = bound + least([rule.variation(points, displacement) for rule in baseline.rules])
         return bound
 
-    def has_modulus(self, points: Points, displacement: Displacement, span: float) -> bool:
+    def has_modulus(self, points: Points, displacement: Displacement, q_width: float) -> bool:
         """Whether its rule has one, and each baseline too."""
         each = [(self.rule,), *(baseline.rules for baseline in self.baselines)]
-        return all(any(rule.has_modulus(points, displacement, span) for rule in rules) for rules in each)
+        return all(any(rule.has_modulus(points, displacement, q_width) for rule in rules) for rules in each)
 
 
 def least(bounds: list[Floats]) -> Floats:

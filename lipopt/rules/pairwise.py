@@ -101,15 +101,16 @@ class MetricCost(Cost):
         plain = self.metric.agrees_along_axes(metric) and self.curve is None and self.locality is None
         return max(self.slopes) if plain else math.inf
 
-    def has_modulus(self, points: Points, displacement: Displacement, span: float) -> bool:
-        if self.is_order or (self.is_local and span == math.inf):
+    def has_modulus(self, points: Points, displacement: Displacement, q_width: float) -> bool:
+        if self.is_order or (self.is_local and q_width == math.inf):
             return False
         return bool(np.isfinite(MetricCost(self.metric, (1.0, 1.0)).variation(points, displacement)).all())
 
     @property
     def modulus_remedy(self) -> str:
-        local = "LocalLipschitz has one only within its radius. Add `& Lipschitz(...)`, or a finite reward_range."
-        return self.metric.modulus_remedy or local * self.is_local
+        if self.is_local and not self.metric.modulus_remedy:
+            return "LocalLipschitz has one only within its radius. Add `& Lipschitz(...)`, or a finite reward_range."
+        return self.metric.modulus_remedy
 
     @property
     def is_order(self) -> bool:
