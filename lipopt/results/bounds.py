@@ -147,7 +147,9 @@ class Bounds(ABC):
             raise InputError("These bounds are already about the population.")
         if high - low == math.inf:
             raise InputError("for_population needs a finite reward_range, known beforehand. Give the problem one.")
-        margin = (high - low) * math.sqrt(math.log(2 / risk) * np.sum(self.problem.start_weights**2) / 2)
+        squared_weights = np.sum(self.problem.start_weights**2)
+        # Hoeffding's inequality, for a weighted mean and both sides.
+        margin = (high - low) * math.sqrt(math.log(2 / risk) * squared_weights / 2)
         lower, upper = interval_of_sides(self.problem, -self.lower, self.upper, margin)
         left = max(0.0, confidence - self.problem.risk)
         return replace(self, lower=lower, upper=upper, confidence=left, population_margin=margin)

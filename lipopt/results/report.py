@@ -45,11 +45,12 @@ class Notice(ABC):
 class Report(Notice):
     """A result with a table as well."""
 
+    # About a screenful.
     _shown_rows = 30
 
     @abstractmethod
     def _columns(self) -> Table:
-        """The table. Table named "lower" and "upper" are shown as one interval, rounded outward."""
+        """The table. Columns named "lower" and "upper" are shown as one interval, rounded outward."""
 
     def to_dataframe(self) -> "DataFrame":
         """The whole table, as a pandas DataFrame."""
@@ -75,7 +76,9 @@ class Report(Notice):
     def __str__(self) -> str:
         rows, rest = self._cells()
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] + [rest] * bool(rest)
+        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        if rest:
+            table.append(rest)
         return super().__str__() + "\n\n" + textwrap.indent("\n".join(table), "  ")
 
     def _repr_html_(self) -> str:

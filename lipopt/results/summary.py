@@ -11,6 +11,7 @@ from lipopt.data.random_noise import RandomNoise
 from lipopt.problems import Problem
 from lipopt.rules.smooth import ASSUMED_SLOPE, assumes_slope
 
+# Fits a window of 120 columns, with room for a prompt.
 _LINE = 110
 
 
