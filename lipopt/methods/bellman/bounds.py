@@ -73,8 +73,9 @@ class BellmanBounds(Bounds):
     def history(self) -> Interval:
         """The bounds after each iteration. A side that finished first repeats its last."""
         runs = [np.array(side.history or (side.bound,)) for side in self.sides]
-        lower, upper = (np.pad(run, (0, max(map(len, runs)) - len(run)), mode="edge") for run in runs)
-        return Interval(-lower, upper)
+        longest = max(map(len, runs))
+        mirrored, upper = (np.pad(run, (0, longest - len(run)), mode="edge") for run in runs)
+        return Interval(-mirrored, upper)
 
     @property
     def duals(self) -> Interval:
@@ -122,7 +123,8 @@ class BellmanBounds(Bounds):
         q = side.certificate.q[time]
         opposite = opposite_values(system, side.certificate.opposite, time)
         with Runtime(self.solver.workers, search=self.solver.search) as runtime:
-            choice = Envelope(system.anchors, runtime, 5 * len(q) * len(points))(layer, points, q, opposite=opposite)[1]
+            envelope = Envelope(system.anchors, runtime, 5 * len(q) * len(points))
+            _, choice = envelope(layer, points, q, opposite=opposite)
         values = price_choice(layer, system.anchors, points, choice).values(q, opposite)
         return queries.average(values) + average_rounding(queries) * queries.average(np.abs(values))
 

@@ -19,8 +19,10 @@ from lipopt.solvers.lp.solver import LP, Form, envelope_part, program_size
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.build import build_system
 
+# Beyond these sizes, method="auto" leaves out the LP, which grows much faster than the solve that it checks.
 _AFFORDABLE_VARIABLES = 25_000
 _AFFORDABLE_PAIRS = 2e8
+# A program with gradients is much harder for its size.
 _AFFORDABLE_GRADIENT_VARIABLES = 4_000
 
 
@@ -97,10 +99,10 @@ def _proof(side: str, system: BellmanSystem, certificate: Certificate | DualCert
 def _proof_by_choices(side: str, system: BellmanSystem, certificate: Certificate) -> float:
     """The bound that a choice of anchors proves. Its values must hold too, since `q_bounds` reads them."""
     bound, sound = certify(system, certificate)
-    floor = system.tolerance_scale(0.0)
+    unit = system.tolerance_scale(0.0)
     for time, (stored, proven) in enumerate(zip(certificate.q, sound.q, strict=True)):
         rows = np.flatnonzero(stored < proven)
-        short = proven[rows] - stored[rows] > CERTIFICATE_TOLERANCE * (np.abs(stored[rows]) + floor)
+        short = proven[rows] - stored[rows] > CERTIFICATE_TOLERANCE * (np.abs(stored[rows]) + unit)
         if short.any():
             row = rows[short.argmax()]
             sign = 1 if side == "upper" else -1
@@ -145,9 +147,8 @@ def _rows_agree(solver: LP, system: BellmanSystem, certificate: Certificate) -> 
     starts = Queries(layer.successors.points[own], owners, layer.successors.weights[own], len(rows))
     layers = system.layers[system.following(0) :]
     weights = np.full(len(rows), 1 / len(rows))
-    ahead = _optimal(
-        solver.solve(replace(system, layers=layers, starts=starts, start_weights=weights, start_slack=0.0))
-    )
+    onward = replace(system, layers=layers, starts=starts, start_weights=weights, start_slack=0.0)
+    ahead = _optimal(solver.solve(onward))
     stored = q[rows].mean()
     optimal = (system.rewards + layer.slack)[rows].mean() + system.gamma * ahead
     allowed = LP_TOLERANCE * system.tolerance_scale(np.abs(q[rows]).mean())

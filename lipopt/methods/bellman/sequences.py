@@ -52,20 +52,24 @@ def score_sequence(problem: Problem, rows: ArrayLike, side: Side = "lower", star
     """
     require_problem("score_sequence", problem)
     system = build_system(problem)
-    sign = 2 * side_index(side) - 1
+    sign = 1 if side_index(side) else -1
     system = system if sign > 0 else system.mirrored()
     query: int | None = _first_query(system, start)
-    sequence, count = as_floats("rows", rows), len(system.anchors)
+    sequence = as_floats("rows", rows)
+    count = len(system.anchors)
     if sequence.ndim != 1 or len(sequence) > len(system.layers) or not np.isin(sequence, np.arange(count)).all():
         raise InputError(f"rows must list at most {len(system.layers)} row numbers below {count}, not {rows!r}.")
     queries = system.starts
     # One atom for a Gaussian policy also gives a sequence, and its slack can differ from start to start.
-    score = float(np.broadcast_to(variation(system.layers[0]).of_policy(queries), queries.count)[start])
+    start_slack = variation(system.layers[0]).of_policy(queries)
+    score = float(np.broadcast_to(start_slack, queries.count)[start])
     for time, (layer, row) in enumerate(zip(system.layers, [*map(int, sequence), CAP], strict=False)):
         if query is None:
             break
         jump = price_choice(layer, system.anchors, queries.points[query : query + 1], Choice(np.array([row])))
         gain = 0.0 if row == CAP else system.rewards[row] + layer.slack[row]
-        score += float(times(system.gamma**time, jump.values(np.zeros(count))[0] + gain))
-        queries, query = layer.successors, _query_after(layer.successors, row)
+        cost = jump.values(np.zeros(count))[0]
+        score += float(times(system.gamma**time, cost + gain))
+        queries = layer.successors
+        query = _query_after(layer.successors, row)
     return sign * float(score)
