@@ -13,7 +13,9 @@ Actor = Callable[[Floats], Floats]
 
 def run(step: Step, act: Actor, starts: Floats, steps: int) -> tuple[Floats, Floats, Floats]:
     """States (m, steps + 1, ds), actions (m, steps, da) and rewards (m, steps), from each of m starts."""
-    states, actions, rewards = [starts], [], []
+    states = [starts]
+    actions = []
+    rewards = []
     for _ in range(steps):
         actions.append(act(states[-1]))
         reward, arrived = step(states[-1], actions[-1])

@@ -8,8 +8,12 @@ import numpy as np
 import lipopt
 from lipopt import Floats
 
+# Units in each hidden layer.
 HIDDEN = 100
-_BATCH, _STEPS_PER_ROUND, _LEARNING_RATE = 128, 40, 3e-3
+# Settings of the training, chosen here.
+_BATCH = 128
+_STEPS_PER_ROUND = 40
+_LEARNING_RATE = 3e-3
 
 
 @dataclass(frozen=True)

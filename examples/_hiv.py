@@ -13,13 +13,20 @@ from scipy.spatial import KDTree
 
 from lipopt import Floats
 
+# The two drugs' efficacies under each label: neither, the first, the second, and both.
 EFFICACIES = np.array([(0.0, 0.0), (0.7, 0.0), (0.0, 0.3), (0.7, 0.3)])
 LABELS = np.arange(len(EFFICACIES), dtype=float)
+# The model's unhealthy equilibrium.
 UNHEALTHY = np.array([163573.0, 5, 11945, 46, 63919, 24])
-GAMMA, DAYS, STEPS = 0.98, 5.0, 200
+GAMMA = 0.98
+# The length of a step.
+DAYS = 5.0
+# Steps in a trajectory.
+STEPS = 200
 # Rewards reach about 3.5e8. In this unit, returns are of a size that a network learns easily.
 REWARD_UNIT = 1e9
 
+# Steps of the integrator within one action.
 _SUBSTEPS = 400
 _NEIGHBOURS = 4
 
@@ -28,8 +35,10 @@ _NEIGHBOURS = 4
 def rates(x, first, second):
     """The change per day of the six concentrations `x`, under the two drugs' efficacies."""
     t1, t2, infected1, infected2, virus, immune = x
-    infections1, infections2 = (1 - first) * 8e-7 * virus * t1, (1 - 0.34 * first) * 1e-4 * virus * t2
-    infected, death = infected1 + infected2, 0.7 + 1e-5 * immune
+    infections1 = (1 - first) * 8e-7 * virus * t1
+    infections2 = (1 - 0.34 * first) * 1e-4 * virus * t2
+    infected = infected1 + infected2
+    death = 0.7 + 1e-5 * immune
     return (
         1e4 - 0.01 * t1 - infections1,
         31.98 - 0.01 * t2 - infections2,
@@ -50,7 +59,9 @@ def _treat(patients, efficacies):
     """Five days of the classical Runge-Kutta method, in place."""
     h = DAYS / _SUBSTEPS
     for row in range(len(patients)):
-        p, first, second = patients[row], efficacies[row, 0], efficacies[row, 1]
+        p = patients[row]
+        first = efficacies[row, 0]
+        second = efficacies[row, 1]
         x = p[0], p[1], p[2], p[3], p[4], p[5]
         for _ in range(_SUBSTEPS):
             k1 = rates(x, first, second)
@@ -64,7 +75,8 @@ def _treat(patients, efficacies):
 
 def step(states: Floats, actions: Floats) -> tuple[Floats, Floats]:
     """The rewards (m,) and next states (m, 6) for states (m, 6) and labels (m, 1)."""
-    patients, efficacies = 10.0**states, EFFICACIES[actions[:, 0].astype(int)]
+    patients = 10.0**states
+    efficacies = EFFICACIES[actions[:, 0].astype(int)]
     _treat(patients, efficacies)
     rewards = -0.1 * patients[:, 4] - efficacies**2 @ [2e4, 2e3] + 1e3 * patients[:, 5]
     return rewards / REWARD_UNIT, np.log10(patients)

@@ -9,7 +9,11 @@ from numba.extending import register_jitable
 
 from lipopt import Floats
 
-MAX_SPEED, MAX_TORQUE, TIME_STEP = 8.0, 2.0, 0.05
+# Gymnasium's own.
+MAX_SPEED = 8.0
+MAX_TORQUE = 2.0
+TIME_STEP = 0.05
+# The worst reward is −(π² + 0.1 · 8² + 0.001 · 2²), rounded down.
 REWARD_RANGE = (-16.2737, 0.0)
 
 # Small enough for the processor's cache.
@@ -66,7 +70,8 @@ def _advance(angle, speed, torque, gravity, mass, version):
 @numba.njit(error_model="numpy", fastmath={"contract"})
 def _settle(angles, speeds, torques, gamma, gravity, mass, version):
     """Run `damping` until the pendulum rests. Returns the discounted returns and the last angles."""
-    values, last = np.empty(len(angles)), np.empty(len(angles))
+    values = np.empty(len(angles))
+    last = np.empty(len(angles))
     for first in range(0, len(angles), _CHUNK):
         rows = slice(first, first + _CHUNK)
         angle, speed, torque = angles[rows].copy(), speeds[rows].copy(), torques[rows].copy()
@@ -78,7 +83,8 @@ def _settle(angles, speeds, torques, gamma, gravity, mass, version):
                 value[k] += weight * reward
                 torque[k] = _brake(speed[k])
         for k in range(len(angle)):
-            values[first + k], last[first + k] = value[k], angle[k]
+            values[first + k] = value[k]
+            last[first + k] = angle[k]
     return values, last
 
 

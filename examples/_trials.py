@@ -20,7 +20,10 @@ class Trials:
     """Intervals for one true return, by class and number of trajectories."""
 
     def __init__(self, policy, starts, gamma: float, truth: float) -> None:
-        self.policy, self.starts, self.gamma, self.truth = policy, starts, gamma, truth
+        self.policy = policy
+        self.starts = starts
+        self.gamma = gamma
+        self.truth = truth
         self.outcomes: dict[str, dict[int, list[Outcome]]] = defaultdict(lambda: defaultdict(list))
 
     def add(self, trajectories: int, data, classes: dict[str, Any]) -> None:

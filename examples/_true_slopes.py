@@ -17,7 +17,9 @@ from lipopt import Euclidean, Floats
 _WEIGHTS = np.array([1, 0.3, 0.04])
 METRIC = Euclidean([_WEIGHTS[0], *_WEIGHTS])
 
+# Enough to place a ridge within a millionth of a ray.
 _BISECTIONS = 20
+# Points searched at once, which limits memory.
 _BLOCK = 2048
 _AXES = np.vstack([np.eye(3), -np.eye(3)])
 _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3))) / np.sqrt(3)
@@ -25,7 +27,9 @@ _CORNERS = np.array(list(itertools.product((-1, 1), repeat=3))) / np.sqrt(3)
 _OVERSHOOT = 1.3
 # Q also has kinks, which become narrow steps in a residual. Only a ray of about the right length sees one.
 _LADDER = np.vstack([_OVERSHOOT / 1.5**k * (_AXES if k % 2 else _CORNERS) for k in range(16)] + [1e-5 * _AXES])
-_CLIMBERS, _CLIMBING_STEPS = 3, (0.4, 0.3, 0.2, 0.12)
+# The search climbs from this many of the steepest rays, in steps that are shares of a ray's length.
+_CLIMBERS = 3
+_CLIMBING_STEPS = (0.4, 0.3, 0.2, 0.12)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,8 @@ class TrueSlopes:
         """Slopes (m, count) along random rays. A third each end on the ball, inside it, and near its centre."""
         slopes = []
         for centres, radii in self._blocks(states, actions):
-            rays, draws = rng.normal(size=(len(centres), count, 3)), rng.random((len(centres), count))
+            rays = rng.normal(size=(len(centres), count, 3))
+            draws = rng.random((len(centres), count))
             lengths = np.choose(np.arange(count) % 3, [1.0, np.cbrt(draws), 1e-3**draws])
             slopes.append(self._slopes(centres, radii * rays * lengths[..., None] / _norm(rays)))
         return np.vstack(slopes)
@@ -61,10 +66,12 @@ class TrueSlopes:
 
     def _search(self, centres: Floats, radii: Floats) -> Floats:
         """Try a ladder of fixed rays, then climb from the steepest few."""
-        slopes, rows = self._slopes(centres, radii * _LADDER), np.arange(len(centres))
+        slopes = self._slopes(centres, radii * _LADDER)
+        rows = np.arange(len(centres))
         steepest = np.linalg.norm(slopes[:, -6:-3], axis=1)
         for start in np.argsort(-slopes, axis=1)[:, :_CLIMBERS].T:
-            ray, slope = _LADDER[start], slopes[rows, start]
+            ray = _LADDER[start]
+            slope = slopes[rows, start]
             for step in _CLIMBING_STEPS:
                 moves = ray[:, None] + step * _norm(ray[:, None]) * _AXES
                 moves /= np.maximum(1, _norm(moves) / _OVERSHOOT)

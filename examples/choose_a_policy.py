@@ -18,9 +18,11 @@ parser.add_argument("--picture", help="save a picture of the decision to this fi
 options = parser.parse_args()
 
 # The system stands in for a real one. It makes the log, and at the end it checks the answer.
-system, rng = Regulator(), np.random.default_rng(0)
+system = Regulator()
+rng = np.random.default_rng(0)
 data = system.transitions(rng.uniform(-1, 1, (100, 1)), rng.uniform(-2, 2, (100, 1)))
-starts, horizon = [[-0.9], [0.6], [0.9]], 4 if options.quick else 10
+starts = [[-0.9], [0.6], [0.9]]
+horizon = 4 if options.quick else 10
 constants = lipopt.LipschitzSystem(dynamics=(0.8, 0.3), reward=(1.0, 0.25))
 policies = {
     "gentle": lipopt.Deterministic(lambda states: -0.3 * states, lipschitz=0.3),

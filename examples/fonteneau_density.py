@@ -10,7 +10,8 @@ from _command import parser, save
 import lipopt
 from lipopt.testing.systems import Regulator
 
-SYSTEM, HORIZON = Regulator(), 10
+SYSTEM = Regulator()
+HORIZON = 10
 POLICY = lipopt.Deterministic(SYSTEM.policy, lipschitz=0.5)
 STARTS = np.linspace(-1, 1, 41)[:, None]
 CLASSES = {
@@ -27,7 +28,9 @@ def grid_log(side: int):
 
 def gaps(side: int) -> dict[str, float]:
     """The most by which each lower bound falls short of the true return from a start, and the theorem's limit."""
-    data, truth, found = grid_log(side), SYSTEM.simulate(STARTS, 1.0, HORIZON), {}
+    data = grid_log(side)
+    truth = SYSTEM.simulate(STARTS, 1.0, HORIZON)
+    found = {}
     for name, constants in CLASSES.items():
         problem = lipopt.FiniteHorizon(data, POLICY, STARTS, horizon=HORIZON, function_class=constants)
         lower, upper = lipopt.solve(problem).value_bounds(STARTS)

@@ -7,7 +7,10 @@ from _command import parser, save
 import lipopt
 from lipopt.plot.style import BLUE, GREY, RED, TRUTH
 
-GAMMA, CONSTANT, START = 0.5, 1.6, 2.75
+GAMMA = 0.5
+# Above the steepest slope of `true_q`, 1.3 + 0.15.
+CONSTANT = 1.6
+START = 2.75
 LINE = np.linspace(0, 6, 601)[:, None]
 
 

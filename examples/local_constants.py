@@ -23,6 +23,7 @@ import lipopt
 from lipopt import LocalLipschitz
 
 GAMMA = 0.95
+# The error in gravity and mass that the user allows for.
 ALLOWANCE = 0.03
 PARTS = ("within", "beyond", "overlooked", "true", "true-residual")
 
@@ -56,7 +57,8 @@ def simulator_errors(part: str, trials: int) -> Iterator[tuple[float, float]]:
 
 
 def from_simulators(data, truth: DampingQ, part: str, trials: int) -> None:
-    starts, real = data.initial_states, truth.pendulum
+    starts = data.initial_states
+    real = truth.pendulum
     values = truth(starts, damping(starts))
     print("gravity    mass  its estimate  class     interval               width  holds  starts inside")
     for gravity, mass in simulator_errors(part, trials):
@@ -84,7 +86,8 @@ def from_the_truth(data, truth: DampingQ, baseline: DampingQ | None, rays: int) 
     bounds = lipopt.solve(problem_for(data, lipopt.Residual(baseline, local) if baseline else local), check=False)
     print(f"[{bounds.lower:.2f}, {bounds.upper:.2f}], of width {bounds.width:.2f}")
 
-    rng, ratios = np.random.default_rng(1), []
+    rng = np.random.default_rng(1)
+    ratios = []
     for states in (data.next_states, data.initial_states):
         actions = damping(states)
         ratios.append(slopes.at_random(states, actions, rays, rng) / slopes.constants(states, actions)[:, None])

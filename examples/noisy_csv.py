@@ -16,6 +16,7 @@ import lipopt
 GAMMA = 0.9
 SENSOR_ERROR = 0.02  # °C, from the sensor's data sheet
 PRINTING_ERROR = 0.005  # temperatures are printed to two decimals
+# The thermostat's power for each °C below the target, and so its Lipschitz constant.
 GAIN = 0.01
 
 
@@ -77,7 +78,8 @@ def main():
         function_class=lipopt.LipschitzSystem(dynamics=(0.7, 12.0), reward=(1.0, 0.0)),
         noise=lipopt.Noise(reward=error, state=error, next_state=error),
     )
-    bounds, truth = lipopt.solve(problem), true_return(starts)
+    bounds = lipopt.solve(problem)
+    truth = true_return(starts)
     print(bounds)
     print(f"\nInterval [{bounds.lower:.2f}, {bounds.upper:.2f}]; simulated truth {truth:.2f}.")
     print("The constants are the slopes of the heater's equation (0.7 and 12), the reward (1) and the thermostat.")

@@ -30,10 +30,13 @@ def choose(layer, queries, anchors, q):
 
 class Linprog(lipopt.Solver):
     def solve(self, system):
-        layer, anchors, queries = system.layers[0], system.anchors, system.layers[0].successors.points
+        layer = system.layers[0]
+        anchors = system.anchors
+        queries = layer.successors.points
         if not system.discounted or system.equality or not len(queries):
             raise lipopt.SolverError("Linprog takes only discounted problems with a future and an envelope class.")
-        cost, gains = costs(layer, queries, anchors), system.rewards + layer.slack
+        cost = costs(layer, queries, anchors)
+        gains = system.rewards + layer.slack
         k, j = np.nonzero(cost < np.inf)
         rows = sparse.eye_array(len(queries), format="csr")[k] - system.gamma * system.transition_matrix(0)[j]
         # The tolerances of linprog are absolute, and its variables are not negative unless it is told.

@@ -9,7 +9,8 @@ import lipopt
 GAMMA = 0.85
 # The assumption: Q changes by at most CONSTANT per unit of distance. A log can refute that but never confirm
 # it, so the constant must come from outside the log. The weights are for cos, sin, speed and torque.
-CONSTANT, METRIC = 80.0, lipopt.Euclidean(weights=[1, 1, 0.3, 0.04])
+CONSTANT = 80.0
+METRIC = lipopt.Euclidean(weights=[1, 1, 0.3, 0.04])
 SOURCE = "a dense search of this policy's Q in a simulator found no slope above 73, and 80 leaves a margin"
 
 

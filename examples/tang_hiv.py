@@ -14,6 +14,7 @@ from _trials import Trials
 import lipopt
 
 EXPLORATION = 0.05
+# The best of 0.03, 0.3 and 1.5 in trial runs.
 WEIGHT_DECAY = 0.03
 # Roughly the middle of each log concentration's range.
 CENTRE = np.array([5.7, 2.0, 2.5, 1.0, 3.0, 3.5])

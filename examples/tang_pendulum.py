@@ -13,11 +13,16 @@ from _trials import Trials
 
 import lipopt
 
-GAMMA, STEPS = 0.95, 100
+GAMMA = 0.95
+STEPS = 100
 TORQUES = np.linspace(-MAX_TORQUE, MAX_TORQUE, 9)
+# The chance that the behaviour policy takes a random torque.
 EXPLORATION = 0.3
+# The best of 0.1, 0.4 and 1.5 on a separate log.
 WEIGHT_DECAY = 1.5
+# Those that the paper tries for importance sampling.
 THRESHOLDS = (0.001, 0.01, 0.1, 1.0, 10.0)
+# The paper's relative lower bound for each number of trajectories, from its Table 1.
 PAPER = {2: -0.131, 4: 0.343, 6: 0.536, 10: 0.698, 20: 0.805, 30: 0.850}
 
 
@@ -48,7 +53,9 @@ def thomas_bound(samples, threshold: float, risk: float = 0.05) -> float:
 
     It is the empirical Bernstein bound for the samples cut off at `threshold`.
     """
-    cut, count, log = np.minimum(samples, threshold), len(samples), np.log(2 / risk)
+    cut = np.minimum(samples, threshold)
+    count = len(samples)
+    log = np.log(2 / risk)
     return cut.mean() - np.sqrt(2 * log * cut.var(ddof=1) / count) - 7 * threshold * log / (3 * (count - 1))
 
 
@@ -72,11 +79,13 @@ def main():
     rng = np.random.default_rng(0)
     starts = draw_starts(start_count, rng)
     returns = simulated_returns(step, draw_from(target, TORQUES, rng), np.tile(starts, (repeats, 1)), GAMMA)
-    truth, error = returns.mean(), returns.reshape(repeats, -1).mean(axis=1).std(ddof=1) / np.sqrt(repeats)
+    truth = returns.mean()
+    error = returns.reshape(repeats, -1).mean(axis=1).std(ddof=1) / np.sqrt(repeats)
     print(f"The true return is {truth:.3f} ± {error:.4f}, and rewards alone allow [0, {1 / (1 - GAMMA):.0f}].")
 
     policy = lipopt.Categorical(target, actions=TORQUES)
-    trials, thomas = Trials(policy, starts, GAMMA, truth), {size: [] for size in sizes}
+    trials = Trials(policy, starts, GAMMA, truth)
+    thomas = {size: [] for size in sizes}
     for size in sizes:
         for seed in range(seeds):
             rng = np.random.default_rng([size, seed])

@@ -17,6 +17,7 @@ SYSTEM = Synthetic(gamma=0.95, std=math.exp(-5))
 POLICY = lipopt.Gaussian(SYSTEM.policy, SYSTEM.std)
 STARTS = np.linspace(-1, 1, 101)[:, None]
 TRUTH = float(SYSTEM.value(STARTS).mean())
+# `Synthetic` states the slope and the curvature of its Q.
 CLASSES = {"Lipschitz": lipopt.Lipschitz(2.0), "Lipschitz & Smooth": lipopt.Lipschitz(2.0) & lipopt.Smooth(2.05)}
 
 
@@ -26,7 +27,8 @@ def problem_with(rows: int, seed: int = 0, name: str = "Lipschitz"):
 
 def convergence(ax, rows: int, sweeps: int) -> None:
     problem = problem_with(rows)
-    slow, fast = lipopt.solve(problem, lipopt.ValueIteration(max_iter=sweeps)), lipopt.solve(problem)
+    slow = lipopt.solve(problem, lipopt.ValueIteration(max_iter=sweeps))
+    fast = lipopt.solve(problem)
     for name, bounds in (("value iteration", slow), ("MinPlus", fast)):
         widths = bounds.history.upper - bounds.history.lower
         close = np.flatnonzero(widths <= 1.01 * fast.width)

@@ -16,7 +16,9 @@ import lipopt
 
 GAMMA = 0.8
 WEIGHTS = np.array([1, 1, 0.3, 0.04])  # of cos, sin, speed and torque
+# Pendulum's worst reward is −(π² + 0.1 · 8² + 0.001 · 2²), rounded down.
 REWARD_RANGE = (-16.2737, 0)
+# Random points miss the steepest slope, so the constant is this many times the one found.
 MARGIN = 2
 
 
@@ -54,7 +56,8 @@ def true_q(model, angle, speed, torque):
 def steepest_slope(model, count):
     """The largest gradient of Q, in the weighted metric, at random points."""
     points = np.random.default_rng(0).uniform([-np.pi, -8, -2], [np.pi, 8, 2], (count, 3))
-    here, distance = true_q(model, *points.T), 1e-3
+    here = true_q(model, *points.T)
+    distance = 1e-3
     slopes = [(true_q(model, *(points + nudge).T) - here) / distance for nudge in np.diag(distance / WEIGHTS[1:])]
     return np.linalg.norm(slopes, axis=0).max()
 
