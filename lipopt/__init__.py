@@ -28,6 +28,7 @@ from lipopt.classes import (
     Residual,
     Rows,
     Smooth,
+    SystemSlopes,
     Tabular,
 )
 from lipopt.data import Transitions, collect, load
@@ -40,7 +41,9 @@ from lipopt.policies import (
     Categorical,
     Deterministic,
     Gaussian,
+    Greedy,
     Policy,
+    PossibleActions,
     Sampled,
     TimeVarying,
     from_d3rlpy,
@@ -51,6 +54,7 @@ from lipopt.problems import Discounted, FiniteHorizon, Problem
 from lipopt.results.bounds import Bounds, Interval
 from lipopt.results.verification import Verification
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
+from lipopt.solvers.reach.solver import Reach
 from lipopt.system.bellman import BellmanSystem
 
 __version__ = "0.1.0"
@@ -75,6 +79,7 @@ __all__ = [
     "Floor",
     "FunctionClass",
     "Gaussian",
+    "Greedy",
     "Holder",
     "Influence",
     "InputError",
@@ -95,9 +100,11 @@ __all__ = [
     "PerAction",
     "Plan",
     "Policy",
+    "PossibleActions",
     "Problem",
     "RaisedBounds",
     "RandomNoise",
+    "Reach",
     "Regret",
     "Residual",
     "Rows",
@@ -109,6 +116,7 @@ __all__ = [
     "SolverError",
     "Suggestions",
     "SumOfNorms",
+    "SystemSlopes",
     "Tabular",
     "TimeVarying",
     "TooLargeError",

@@ -6,6 +6,8 @@ from lipopt.data import Transitions
 from lipopt.errors import AssumptionError, InputError
 from lipopt.methods.base import Method
 from lipopt.methods.bellman.method import BellmanMethod
+from lipopt.methods.reach.bounds import ReachBounds
+from lipopt.methods.reach.method import ReachMethod, graph_program
 from lipopt.problems import Problem, require_problem
 from lipopt.results.bounds import Bounds, Side, side_index
 from lipopt.results.verification import Checks, Verification, run_checks
@@ -15,7 +17,10 @@ if TYPE_CHECKING:
     from lipopt.formulations.export.program import Program
 
 # The first that handles a problem takes it, and the last handles every one.
-_METHODS: tuple[Method, ...] = (BellmanMethod(),)
+_METHODS: tuple[Method, ...] = (
+    ReachMethod(),
+    BellmanMethod(),
+)
 _PLACED_ROWS = 4
 
 
@@ -25,8 +30,8 @@ def solve(problem: Problem, solver: SolverLike = "auto", *, check: bool = True) 
     Parameters
     ----------
     solver
-        "minplus", "value-iteration", "lp", or a solver object. "auto" is the min-plus solver wherever
-        it applies, and otherwise the LP.
+        "minplus", "value-iteration", "lp", "reach", or a solver object. "auto" is the reach solver for
+        `SystemSlopes`, the min-plus solver wherever it applies, and otherwise the LP.
     check
         Whether to test the function class against the data.
 
@@ -43,11 +48,14 @@ def solve_again(earlier: Bounds, problem: Problem, *, check: bool = True) -> Bou
     return _solve(problem, earlier.solver, check, earlier)
 
 
-def formulate(problem: Problem, side: Side = "upper", form: str = "points") -> "Program":
+def formulate(problem: Problem | ReachBounds, side: Side = "upper", form: str = "points") -> "Program":
     """The program, with all its rows, whose optimum is one side's bound.
 
     Parameters
     ----------
+    problem
+        For `SystemSlopes` the program is that of a graph of 5,000 nodes, in its one form. A result of the reach
+        solver gives the program of its own graph.
     form
         "points" has a variable for Q at every distinct point, and takes every problem. "reduced" has one for each
         query, and takes envelope classes, and `Smooth` as the fast solver relaxes it. "path" is a minimum-cost
@@ -58,6 +66,8 @@ def formulate(problem: Problem, side: Side = "upper", form: str = "points") -> "
     TooLargeError
         The rows would not fit in memory. `solve(problem, solver="lp")` holds only those that it needs.
     """
+    if isinstance(problem, ReachBounds):
+        return graph_program(problem, side)
     require_problem("formulate", problem)
     side_index(side)
     return _method(problem, "auto").formulate(problem, side, form)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from lipopt._utils.arrays import EPSILON, Floats, frozen, geometric_sum, times
 from lipopt._utils.validation import as_count, as_floats, as_matrix, as_number, as_vector, assign, require_kind
-from lipopt.classes import FunctionClass, LipschitzSystem
+from lipopt.classes import FunctionClass, LipschitzSystem, SystemSlopes
 from lipopt.classes.base import Setting
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
@@ -38,7 +38,7 @@ class Problem:
     initial_states : (k, ds)
         The return is the weighted mean over these states.
     function_class
-        What is assumed about the policy's Q function.
+        What is assumed about the policy's Q function, or about one step of the system.
     reward_range : (low, high), optional
         Limits on every reward that the system can give, logged or not. Either can be infinite.
     value_range : (low, high), optional
@@ -103,6 +103,7 @@ class Problem:
         )
         self._check_starts()
         self._check_rewards()
+        self._check_slopes()
         self._check_termination()
         self._check_time()
         if np.greater(*self.return_range()):
@@ -141,6 +142,17 @@ class Problem:
                     f"({low:.8g}, {high:.8g}). Widen the range to hold every {meaning} that the system can give."
                 )
 
+    def _check_slopes(self) -> None:
+        slopes = self.system_slopes
+        if slopes is None:
+            return
+        if slopes is not self.function_class:
+            raise InputError("SystemSlopes cannot be joined with another class. Solve each, and take the overlap.")
+        ends = slopes.terminates_outside is not None
+        if self.can_terminate not in (None, ends):
+            given = "has" if ends else "has no"
+            raise InputError(f"can_terminate is {self.can_terminate}, but SystemSlopes {given} terminates_outside.")
+
     def _check_termination(self) -> None:
         if self.can_terminate not in (None, True, False):
             raise InputError(f"can_terminate must be True, False or None, not {self.can_terminate!r}.")
@@ -151,6 +163,8 @@ class Problem:
                 "LipschitzSystem assumes that no episode can terminate, because termination makes Q jump. "
                 "State a class for Q itself, such as Lipschitz."
                 if self.system_constants
+                else "SystemSlopes does not say where episodes end. Give it terminates_outside=(low, high)."
+                if self.system_slopes
                 else "can_terminate is False."
             )
             kept = self.data.terminated
@@ -163,13 +177,23 @@ class Problem:
         return tuple(part for part in self.function_class.parts() if isinstance(part, LipschitzSystem))
 
     @property
+    def system_slopes(self) -> SystemSlopes | None:
+        """The function class, if it states the slopes of one step."""
+        return next((part for part in self.function_class.parts() if isinstance(part, SystemSlopes)), None)
+
+    @property
     def may_terminate(self) -> bool:
         """Whether the assumptions leave termination possible."""
+        if self.system_slopes:
+            return self.system_slopes.terminates_outside is not None
         return not self.system_constants if self.can_terminate is None else bool(self.can_terminate)
 
     @property
     def risk(self) -> float:
         """The chance that an interval misses although the assumptions hold."""
+        if self.system_slopes:
+            # Every action that a sampled policy can take is followed, so no draw matters.
+            return 0.0
         return self.policy.risk + (self.random_noise.risk if self.random_noise else 0.0)
 
     @property

@@ -15,6 +15,7 @@ from lipopt.analysis.suggestions import Suggestions, suggest
 from lipopt.api import solve
 from lipopt.errors import InputError, SolverError
 from lipopt.methods.bellman.bounds import BellmanBounds, require_bellman
+from lipopt.methods.reach.bounds import ReachBounds
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds
 from lipopt.results.report import Report, Table
@@ -148,6 +149,8 @@ def _flows(bounds: Bounds) -> tuple[Flow, Flow] | None:
 
 def _from_duals(bounds: Bounds) -> list[tuple[Floats, Flags]]:
     """Each side's derivative by each row's reward, and which rows it reaches."""
+    if isinstance(bounds, ReachBounds):
+        return bounds.traced_rows()
     if not isinstance(bounds, BellmanBounds):
         return [(duals, duals != 0) for duals in bounds.duals]
     if any(side.duals is None and side.bound < math.inf for side in bounds.sides):

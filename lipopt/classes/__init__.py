@@ -13,6 +13,7 @@ from lipopt.classes.monotone import Monotone
 from lipopt.classes.residual import Residual
 from lipopt.classes.smooth import Smooth
 from lipopt.classes.system import LipschitzSystem
+from lipopt.classes.system_slopes import SystemSlopes
 from lipopt.classes.tabular import Tabular
 from lipopt.rules.constraints import Rows
 
@@ -32,5 +33,6 @@ __all__ = [
     "Residual",
     "Rows",
     "Smooth",
+    "SystemSlopes",
     "Tabular",
 ]

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from lipopt.data import Transitions
 from lipopt.errors import InputError
 from lipopt.geometry.metrics import Metric
 from lipopt.geometry.points import Displacement, Points
+from lipopt.policies.possible import PossibleActions
 
 _REPEATED_STATES = 1024
 # Single-precision networks answer a little differently in a batch of another size.
@@ -110,6 +111,19 @@ class Policy(ABC):
     def queries(self, states: Floats, action_dims: int) -> Queries:
         """The weighted queries that stand for the policy at each of `states` (m, ds), with m ≥ 1."""
 
+    def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
+        """All that the policy can do in each box of states with corners `low` and `high` (m, ds), with m ≥ 1.
+
+        The `Reach` solver needs it. The answer must hold at every state of a box, and should shrink with the box.
+        """
+        self._refuse_boxes(
+            "Give it as Deterministic, Greedy or Categorical, each with lipschitz=, or as Sampled with "
+            "action_bounds=, or write its method possible_actions."
+        )
+
+    def _refuse_boxes(self, advice: str) -> NoReturn:
+        raise InputError(f"This {type(self).__name__} policy cannot be bounded on a box of states. {advice}")
+
     def sample(self, states: Floats, action_dims: int, rng: np.random.Generator) -> Floats:
         """One draw of the action at each of `states` (m, ds), shape (m, da)."""
         queries = self.queries(states, action_dims)
@@ -148,6 +162,26 @@ class Policy(ABC):
                 raise InputError(f"{type(self).__name__}'s {name} must be a function, not {function!r}.")
         if self.lipschitz is not None:
             assign(self, lipschitz=as_constant("the policy's lipschitz constant", self.lipschitz))
+
+
+def as_slopes(name: str, value: Any) -> float | Floats:
+    """One constant, or a matrix of the largest size of each output's slope along each state coordinate."""
+    if isinstance(value, str) or not (array := as_floats(name, value)).ndim:
+        return as_constant(name, value)
+    if array.ndim > 2 or not array.size or not (np.isfinite(array) & (array >= 0)).all():
+        raise InputError(f"{name} must be one number or a matrix, finite and not negative, not {value!r}.")
+    return frozen(np.atleast_2d(array))
+
+
+def column_actions(policy: Policy, listed: Any, columns: int, action_dims: int) -> Floats:
+    """The action (columns, da) that each column of a policy's output stands for: those `listed`, or 0, 1, ..."""
+    actions = np.arange(columns, dtype=np.float64)[:, None] if listed is None else np.asarray(listed, np.float64)
+    if actions.shape[1] != action_dims:
+        raise InputError(
+            f"Logged actions have {action_dims} coordinates, but the policy's have {actions.shape[1]}. "
+            f"Give {type(policy).__name__} the action of each column, with actions=."
+        )
+    return actions
 
 
 def checked_output(name: str, output: Any, states: Floats, columns: int | None) -> Floats:

@@ -11,7 +11,8 @@ from lipopt._utils.arrays import Floats, frozen
 from lipopt._utils.validation import as_matrix, assign
 from lipopt.errors import InputError
 from lipopt.geometry.points import Points
-from lipopt.policies.base import Policy, Queries, call_repeatably
+from lipopt.policies.base import Policy, Queries, call_repeatably, column_actions
+from lipopt.policies.possible import PossibleActions, centres_of, largest_change, widened
 
 # A single-precision softmax sums to 1 about this well.
 _SUM_ROUNDING = 1e-5
@@ -41,22 +42,31 @@ class Categorical(Policy):
             assign(self, actions=frozen(as_matrix("actions", self.actions)))
 
     def queries(self, states: Floats, action_dims: int) -> Queries:
-        listed = None if self.actions is None else np.asarray(self.actions, dtype=np.float64)
-        chances = call_repeatably(
-            "the policy's probabilities", self.probabilities, states, None if listed is None else len(listed)
-        )
-        actions = np.arange(chances.shape[1], dtype=np.float64)[:, None] if listed is None else listed
-        if actions.shape[1] != action_dims:
-            raise InputError(
-                f"Logged actions have {action_dims} coordinates, but the policy's have {actions.shape[1]}. "
-                "Give Categorical the action of each column, with actions=."
-            )
+        chances, actions = self._distribution(states, action_dims)
+        owners, labels = np.nonzero(chances)
+        return Queries(Points.of(states[owners], actions[labels]), owners, chances[owners, labels], len(states))
+
+    def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
+        if self.lipschitz is None:
+            self._refuse_boxes("Give its Wasserstein constant, as in Categorical(probabilities, lipschitz=0.5).")
+        chances, actions = self._distribution(centres_of(low, high), action_dims)
+        # Probability that an action gains or loses must travel at least as far as the next action.
+        distances = np.hypot.reduce(np.abs(actions[:, None] - actions), axis=2)
+        np.fill_diagonal(distances, np.inf)
+        nearest = distances.min(axis=1)
+        moved = largest_change(self.lipschitz, low, high, 1)
+        least, most = widened(chances, np.divide(moved, nearest, out=np.ones(chances.shape), where=nearest > 0))
+        return PossibleActions.among(actions, least.clip(min=0.0), most.clip(max=1.0))
+
+    def _distribution(self, states: Floats, action_dims: int) -> tuple[Floats, Floats]:
+        """The probabilities (m, labels), scaled to sum to 1, and the action of each column."""
+        columns = None if self.actions is None else len(np.asarray(self.actions))
+        chances = call_repeatably("the policy's probabilities", self.probabilities, states, columns)
+        actions = column_actions(self, self.actions, chances.shape[1], action_dims)
         sums = chances.sum(axis=1)
         if (odd := np.flatnonzero((np.abs(sums - 1) > _SUM_ROUNDING) | (chances < 0).any(axis=1))).size:
             raise InputError(
                 f"The policy's probabilities must sum to 1, with none negative, but in row {odd[0]} they are "
                 f"{chances[odd[0]]}, which sum to {sums[odd[0]]:.8g}."
             )
-        owners, labels = np.nonzero(chances)
-        weights = chances[owners, labels] / sums[owners]
-        return Queries(Points.of(states[owners], actions[labels]), owners, weights, len(states))
+        return chances / sums[:, None], actions

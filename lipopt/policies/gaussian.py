@@ -14,6 +14,7 @@ from lipopt.errors import InputError
 from lipopt.geometry.metrics import Euclidean, Norm, PerAction, WeightedNorm, total
 from lipopt.geometry.points import Displacement, Points
 from lipopt.policies.base import Policy, Queries, Usage, as_box, call_repeatably
+from lipopt.policies.possible import PossibleActions
 from lipopt.policies.quantizer import Cells, normal_cells
 
 # By default the atoms' error is at most this part of the distance from a query to the data.
@@ -119,6 +120,13 @@ class Gaussian(Policy):
         distance, rms, farthest = offsets.reshape(3, -1, offsets.shape[-1])
         displacement = Displacement(distance, rms, farthest, centred=self.clip is None and self.squash is None)
         return Queries.evenly(states, actions, cells.chance.prod(axis=1), displacement)
+
+    def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
+        """The whole of its box, wherever the state is."""
+        ends = self._limit(np.broadcast_to([[[-np.inf]], [[np.inf]]], (2, len(low), action_dims)))
+        if not np.isfinite(ends).all():
+            self._refuse_boxes("Its actions have no limits: give it a finite clip= or squash=.")
+        return PossibleActions.within(*ends)
 
     def sample(self, states: Floats, action_dims: int, rng: np.random.Generator) -> Floats:
         mean = call_repeatably("the policy's mean", self.mean, states, action_dims)

@@ -15,6 +15,7 @@ from lipopt._utils.validation import as_confidence, as_count, assign, per_coordi
 from lipopt.errors import InputError
 from lipopt.geometry.points import Displacement
 from lipopt.policies.base import Policy, Queries, Usage, as_box, checked_output
+from lipopt.policies.possible import PossibleActions
 
 # Keeps these draws apart from those of a user's generator with the same seed, which may have made the log.
 _STREAM = 0x11F097
@@ -103,6 +104,11 @@ class Sampled(Policy):
             Displacement.within(diameter, sure=False),
             share=min(1.0, hoeffding),
         )
+
+    def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
+        """The whole of `action_bounds`, wherever the state is."""
+        ends = (per_coordinate("action_bounds", np.asarray(side), action_dims) for side in self.action_bounds)
+        return PossibleActions.within(*(np.tile(end, (len(low), 1)) for end in ends))
 
     def sample(self, states: Floats, action_dims: int, rng: np.random.Generator) -> Floats:
         return checked_output("the sampler", self._draw(states.copy(), rng), states, action_dims)

@@ -30,7 +30,7 @@ def refute_system_constants(problem: Problem, system: BellmanSystem) -> None:
         return
     rounding = problem.data.generous_rounding
     noise = rounding + problem.bounded_noise
-    first, second = _neighbours(system.anchors)
+    first, second = neighbouring_pairs(system.anchors)
     for constants in problem.system_constants:
         for start in range(0, len(first), _CHUNK):
             rows = first[start : start + _CHUNK], second[start : start + _CHUNK]
@@ -38,7 +38,7 @@ def refute_system_constants(problem: Problem, system: BellmanSystem) -> None:
     _compare_actions(problem, system, first, second)
 
 
-def _neighbours(anchors: Points) -> tuple[Indices, Indices]:
+def neighbouring_pairs(anchors: Points) -> tuple[Indices, Indices]:
     """Every pair of a small log; otherwise the pairs that are close in the order of a k-d tree."""
     if len(anchors) <= _ALL_PAIRS_ROWS:
         first, second = np.triu_indices(len(anchors), 1)

@@ -12,7 +12,7 @@ from lipopt._utils.arrays import Floats, times
 from lipopt._utils.memory import require_memory
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
-from lipopt.errors import AssumptionError
+from lipopt.errors import AssumptionError, InputError
 from lipopt.geometry.points import BATCH_ROWS, Points, require_row_wise
 from lipopt.policies.base import Policy, Queries, Usage
 from lipopt.problems import Problem
@@ -34,6 +34,11 @@ def build_system(problem: Problem, like: BellmanSystem | None = None, *, generou
     logged number as exact, not even one in double precision.
     """
     data = problem.data
+    if not problem.function_class.conditions(problem.setting()):
+        raise InputError(
+            f"This needs a class for Q, and {problem.function_class!r} says nothing of Q. SystemSlopes works with "
+            "solve, verify, formulate, compare, sensitivity and influence."
+        )
     if like is None:
         usage = Usage(data, problem.metric, len(problem.initial_states) + len(data) * _backups(problem))
         policy = problem.policy.prepared(usage)

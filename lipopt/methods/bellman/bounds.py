@@ -23,6 +23,9 @@ from lipopt.solvers.base import SideResult, Sides, Solver
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.build import require_room_for_queries, sparing_last_places, variation
 
+# An interval that keeps this part of the range says next to nothing.
+_NO_BETTER = 0.9
+
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BellmanBounds(Bounds):
@@ -141,6 +144,9 @@ class BellmanBounds(Bounds):
         if self.width == math.inf:
             reasons = (side.reason for side in self.sides if side.reason)
             notes.insert(0, next(reasons, None) or _why_infinite(self.problem, self.system))
+        low, high = self.problem.return_range()
+        if self.problem.system_constants and self.width >= _NO_BETTER * (high - low):
+            notes.append('this is no better than the range. solver="reach" uses the same constants with far less loss')
         if self.rounding:
             columns = f", by up to {rounding!r}" if (rounding := self.problem.data.rounding) else " in its last places"
             notes.append(f"the log is rounded{columns}; for that rounding, each row has slack {max(self.rounding):.2g}")

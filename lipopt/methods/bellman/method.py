@@ -87,7 +87,9 @@ def choose_solver(solver: SolverLike | None, problem: Problem, system: BellmanSy
     if isinstance(solver, str) and solver in _NAMED_SOLVERS:
         solver = _NAMED_SOLVERS[solver]()
     if isinstance(solver, type) or not hasattr(solver, "solve"):
-        raise InputError(f"solver must be one of {['auto', *_NAMED_SOLVERS]} or a solver object, not {solver!r}.")
+        raise InputError(
+            f"solver must be one of {['auto', *_NAMED_SOLVERS, 'reach']} or a solver object, not {solver!r}."
+        )
     if isinstance(solver, EnvelopeSolver) and problem.bellman == "equality":
         raise SolverError(f'{type(solver).__name__} cannot take bellman="equality". Use solver="lp".')
     return solver if isinstance(solver, Solver) else _Adopted(solver)

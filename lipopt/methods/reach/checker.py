@@ -1,0 +1,74 @@
+"""Derives a reach result again from its problem and its graph, with no search."""
+
+import math
+
+import numpy as np
+
+from lipopt.certificates.reach import ReachCertificate, proven_values
+from lipopt.errors import SolverError, VerificationError
+from lipopt.problems import Problem
+from lipopt.results.verification import Checker
+from lipopt.system.reachability import ReachProblem
+from lipopt.system.step import Box
+
+# HiGHS takes a few seconds for the program of so many nodes.
+_AFFORDABLE_NODES = 5000
+# Single-precision functions answer a little differently in a batch of another size.
+_BATCH_ROUNDING = 1e-6
+
+
+class ReachChecker(Checker):
+    def __init__(self, problem: Problem, certificate: ReachCertificate) -> None:
+        self._reach = ReachProblem.of(problem)
+        self._certificate = certificate
+        self.lp_affordable = len(certificate.times) <= _AFFORDABLE_NODES
+        # No row of the program holds the values to a value_range.
+        self.lp_decides = problem.value_range is None
+        self.notes = []
+
+    def proven(self) -> tuple[float, float]:
+        values = proven_values(self._reach, self._certificate)
+        self._require_true_records()
+        return self._reach.mean_over_starts(values)
+
+    def optimal(self) -> tuple[float, float]:
+        sides = self._optimum(0), self._optimum(1)
+        self._require_true_records()
+        self.notes.append("the LP is that of the result's own graph, and a finer graph can give a narrower interval")
+        return sides
+
+    def _optimum(self, side: int) -> float:
+        from lipopt.formulations.building.highs import Highs
+        from lipopt.formulations.reach import longest_path_program
+
+        program = longest_path_program(self._reach, self._certificate, side)
+        if program is None:
+            return math.inf
+        # HiGHS's tolerances are absolute, so rewards and costs are brought to about 1.
+        limits = np.append(program.row_lower, program.lower[np.isfinite(program.lower)] / self._reach.horizon.length)
+        unit = float(np.abs(limits).max(initial=0.0)) or 1.0
+        weight = float(program.objective.max())
+        highs = Highs(program.sense)
+        highs.set(primal_feasibility_tolerance=1e-9, dual_feasibility_tolerance=1e-9)
+        highs.add_columns(program.objective / weight, program.lower / unit, program.upper)
+        highs.add_rows(program.matrix, program.row_lower / unit, program.row_upper)
+        if (status := highs.run()) != "Optimal":
+            raise SolverError(f"HiGHS ended the graph's program with the status {status}.")
+        return float(highs.raw.getObjectiveValue()) * unit * weight
+
+    def _require_true_records(self) -> None:
+        """The certificate's records of the policy and of the known reward must be what they give now."""
+        reach, certificate = self._reach, self._certificate
+        times = certificate.times[certificate.branches.owners]
+        order = np.argsort(times, kind="stable")
+        for batch in np.split(order, np.flatnonzero(np.diff(times[order])) + 1) if len(order) else ():
+            recorded = certificate.branches.take(batch)
+            nodes, owners = np.unique(recorded.owners, return_inverse=True)
+            possible = reach.possible_actions(certificate.nodes.take(nodes), int(times[batch[0]]))
+            rewards = reach.centre_rewards(certificate.nodes.take(recorded.owners), Box(recorded.low, recorded.high))
+            pairs = zip((*recorded[1:5], recorded.known_rewards), (*possible[1:], rewards), strict=True)
+            if not np.array_equal(owners, possible.owners) or not all(
+                old.shape == new.shape and (np.abs(old - new) <= _BATCH_ROUNDING * np.abs(new).max(axis=0)).all()
+                for old, new in pairs
+            ):
+                raise VerificationError("The certificate's actions or known rewards are not those of the problem.")

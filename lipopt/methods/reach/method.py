@@ -1,0 +1,90 @@
+"""From a problem to reach bounds: model one step, test it, find a graph, and check that."""
+
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from lipopt.certificates.reach import proven_values
+from lipopt.errors import InputError, SolverError
+from lipopt.methods.base import Method
+from lipopt.methods.reach.bounds import ReachBounds
+from lipopt.methods.reach.checker import ReachChecker
+from lipopt.problems import Problem
+from lipopt.refutation.system_slopes import refute_step
+from lipopt.results.bounds import Bounds, Side, side_index
+from lipopt.solvers.base import SolverLike
+from lipopt.solvers.reach.solver import Reach
+from lipopt.system.reachability import ReachProblem, require_possible_starts
+
+if TYPE_CHECKING:
+    from lipopt.formulations.export.program import Program
+
+# A program has several rows for each node, and general solvers take seconds for this many.
+_EXPORTED_NODES = 5000
+
+
+def uses_reach(problem: Problem, solver: SolverLike) -> bool:
+    """Whether `solve` takes this problem and solver to the reach method."""
+    return problem.system_slopes is not None or isinstance(solver, Reach) or solver == "reach"
+
+
+class ReachMethod(Method):
+    def handles(self, problem: Problem, solver: SolverLike) -> bool:
+        return uses_reach(problem, solver)
+
+    def solve(self, problem: Problem, solver: SolverLike, check: bool, earlier: Bounds | None) -> ReachBounds:
+        started = time.monotonic()
+        chosen = as_reach(solver)
+        if problem.random_noise:
+            raise SolverError(
+                "Reach follows every possible path, so it needs errors of known size, as in noise=Noise(next_state="
+                "0.01). RandomNoise needs a class for Q."
+            )
+        with chosen.runtime() as runtime:
+            reach = ReachProblem.of(problem)
+            require_possible_starts("initial_states", reach)
+            if check:
+                refute_step(problem, reach)
+            search = chosen.find_graph(reach, runtime)
+            values = proven_values(reach, search.certificate, runtime.map)
+        graph = replace(search.certificate, values=values)
+        graph.freeze()
+        return ReachBounds.from_sides(
+            problem,
+            *reach.mean_over_starts(values),
+            solver=chosen,
+            search=search._replace(certificate=graph),
+            converged=search.stop == "tolerance",
+            checked=check,
+            seconds=time.monotonic() - started,
+        )
+
+    def formulate(self, problem: Problem, side: Side, form: str) -> "Program":
+        return graph_program(self.solve(problem, Reach(nodes=_EXPORTED_NODES), True, None), side)
+
+    def checker(self, bounds: Bounds) -> ReachChecker:
+        assert isinstance(bounds, ReachBounds)
+        return ReachChecker(bounds.problem, bounds.graph)
+
+
+def as_reach(solver: SolverLike | None) -> Reach:
+    """The solver object that `solver` stands for."""
+    if isinstance(solver, Reach):
+        return solver
+    if solver in (None, "auto", "reach"):
+        return Reach()
+    raise SolverError(
+        f'SystemSlopes needs solver="reach" or a Reach object, not {solver!r}. To solve its graph as a linear '
+        'program, use verify(bounds, method="lp").'
+    )
+
+
+def graph_program(bounds: ReachBounds, side: Side) -> "Program":
+    """The program of a result's own graph, whose optimum is one side's bound."""
+    from lipopt.formulations.reach import longest_path_program
+
+    program = longest_path_program(ReachProblem.of(bounds.problem), bounds.graph, side_index(side))
+    if program is None:
+        raise InputError(f"The {side} bound is infinite, so it has no program. Give the problem a finite reward_range.")
+    # The mirrored program's variables stand for −V.
+    return program if side_index(side) else program.negated().reflected()

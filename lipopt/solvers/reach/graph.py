@@ -1,0 +1,223 @@
+"""A graph of boxes, its values on both sides, and where its worst paths run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lipopt._utils.arrays import Floats, Indices
+from lipopt.certificates.check import steps_from
+from lipopt.certificates.reach import NOWHERE, Cuts, ReachCertificate, exit_values, unbounded_nodes
+from lipopt.solvers.minplus.single_successor import path_values
+from lipopt.solvers.reach import kernels
+from lipopt.solvers.reach.expansion import STAND_IN, Expander, Expansion
+from lipopt.solvers.reach.kernels import Backup, Links
+from lipopt.system.step import BATCH, Box, Numbers
+
+_SWEEPS_PER_EVALUATION = 3
+_WOBBLE = 1.0
+_PATH_STEPS = 3
+_EFFORT = 2
+_LAST_PLACES = 1e-13
+_EDGES_PER_NODE = 64
+
+
+class Graph(NamedTuple):
+    """Nodes with their times, their branches, and the cuts that lead to them. The starts come first."""
+
+    nodes: Box
+    times: Numbers
+    expansion: Expansion
+    cuts: Cuts
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+
+class TooManyEdgesError(Exception):
+    """The graph's boxes are so small beside their images that its edges do not fit the budget."""
+
+
+class _Linked(NamedTuple):
+    """What a batch of branches adds to a graph."""
+
+    rewards: Floats
+    exits: Floats
+    image_sizes: Floats
+    degrees: Indices
+    successors: Numbers
+
+
+class SolvedGraph:
+    """A graph with its edges and values.
+
+    Parameters
+    ----------
+    guess : (2, N), optional
+        Values to start from, which a graph with cycles needs. Without one, every edge must lead to a later node.
+    accuracy
+        How far the values may be from the graph's own.
+
+    Attributes
+    ----------
+    values : (2, N)
+    bounds : (2,)
+        Their means over the starts. They are not proven, and infinite caps have a finite stand-in.
+    """
+
+    def __init__(
+        self, expander: Expander, graph: Graph, budget: float, guess: Floats | None = None, accuracy: float = 0.0
+    ) -> None:
+        self._expander, self.graph = expander, graph
+        reach, branches = expander.reach, graph.expansion.branches
+        self._edges_left = _EDGES_PER_NODE * (budget + len(reach.starts))
+        parts = expander.runtime.map(self._link, range(0, max(len(branches.owners), 1), 4 * BATCH))
+        linked = _Linked(*(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)))
+        self._rewards, self._exits, self._image_sizes = linked[:3]
+        self.links = Links.of(branches, len(graph), linked.degrees, linked.successors)
+
+        self._cyclic = guess is not None
+        self.values = np.zeros((2, len(graph))) if guess is None else guess
+        self._backups = [Backup.empty(len(branches.owners)) for _ in range(2)]
+        self.settle(accuracy)
+        self.bounds = self.values[:, : len(reach.starts)] @ reach.weights
+
+    @property
+    def width(self) -> float:
+        return float(self.bounds.sum())
+
+    @property
+    def at_cap(self) -> bool:
+        """Whether a bound is about where the reward range alone puts it."""
+        horizon = self._expander.reach.horizon
+        caps = np.where(
+            horizon.caps[:, 0] == np.inf, self._expander.stand_in * horizon.length / STAND_IN * 10, horizon.caps[:, 0]
+        )
+        return bool((self.bounds >= caps - 0.01 * self.width).any())
+
+    def _link(self, first: int) -> _Linked:
+        graph, reach = self.graph, self._expander.reach
+        batch = slice(first, first + 4 * BATCH)
+        entries = graph.expansion.branches.entries[batch]
+        outcomes = reach.model.outcomes(graph.expansion.limits[batch].T)
+        sources = outcomes.sources
+        moved = entries[sources]
+        counts, successors = self._successors(outcomes.pieces, moved)
+        # The next search from an entry further down is shorter. Two pieces need one entry for both.
+        alone = np.bincount(sources)[sources] == 1
+        entries[sources[alone]] = moved[alone]
+
+        following = reach.horizon.after(graph.times[graph.expansion.branches.owners[batch]])
+        exits = exit_values(outcomes, sources[moved == NOWHERE], reach.horizon.caps[:, following])
+        image_sizes = np.zeros(len(entries))
+        image_sizes[sources] = self._expander.sizes(outcomes.pieces)
+        degrees = np.bincount(sources, counts, len(entries)).astype(np.intp)
+        return _Linked(outcomes.rewards, exits, image_sizes, degrees, successors)
+
+    def _successors(self, pieces: Box, entries: Numbers) -> tuple[Indices, Numbers]:
+        """How many nodes each piece meets, and those nodes."""
+        cuts, count = self.graph.cuts, len(entries)
+        pieces = Box(*map(np.ascontiguousarray, pieces))
+        counts, stack = np.zeros(count, np.intp), np.empty(len(cuts.axes) + 1, np.int32)
+        lists, first, room = [np.zeros(0, np.int32)], 0, 8 * count
+        while first < count:
+            found = np.empty(room, np.int32)
+            stop = kernels.find_successors(cuts, pieces, entries, first, count, stack, counts, found)
+            lists.append(found[: counts[first:stop].sum()])
+            self._edges_left -= len(lists[-1])
+            if self._edges_left < 0:
+                raise TooManyEdgesError
+            first, room = stop, 2 * room
+        return counts, np.concatenate(lists)
+
+    def settle(self, accuracy: float) -> None:
+        """Bring the values within `accuracy` of the graph's own, or as near as the time limit allows."""
+        self._expander.runtime.map(lambda side: self._settle_side(side, accuracy), range(2))
+
+    def _settle_side(self, side: int, accuracy: float) -> None:
+        """Policy iteration over the worst successors. Without cycles, its first sweep is backward induction."""
+        reach, links = self._expander.reach, self.links
+        horizon, values, backup = reach.horizon, self.values[side], self._backups[side]
+        largest = self._expander.stand_in
+        rewards = np.where(self._rewards[side] == np.inf, largest, self._rewards[side])
+        exits = np.where(self._exits[side] == np.inf, largest * horizon.length, self._exits[side])
+        bare = np.flatnonzero(np.diff(links.branch_starts) == 0)
+        caps = horizon.caps[side, self.graph.times]
+        values[bare] = np.nan_to_num(caps[bare], posinf=largest * horizon.length)
+
+        linear = True
+        while True:
+            for _ in range(_SWEEPS_PER_EVALUATION):
+                change = kernels.sweep(links, rewards, exits, caps, horizon.gamma, values, backup)
+                floor = _LAST_PLACES * np.abs(values).max()
+                if not self._cyclic or change <= max(accuracy / horizon.length, floor):
+                    return
+            if self._expander.runtime.expired():
+                return
+            # Paths can be summed exactly while each node has one successor, and no value_range cuts its value.
+            taken = np.flatnonzero(backup.chances)
+            linear &= bool((backup.returns[taken] <= horizon.caps[side, 0] + floor).all())
+            if linear and len(taken) == len(values) - len(bare):
+                steps, successors = values.copy(), np.full(len(values) + 1, -1)
+                owners, leaders = self.graph.expansion.branches.owners[taken], backup.leaders[taken]
+                steps[owners] = np.where(leaders < 0, backup.returns[taken], rewards[taken])
+                successors[owners] = leaders
+                values[:] = path_values(steps, successors, horizon.gamma)
+
+    def visits(self) -> Floats:
+        """The discounted flow (2, b) through each branch along nearly worst paths."""
+        reach = self._expander.reach
+        horizon = reach.horizon
+        steps = horizon.steps or int(_PATH_STEPS * horizon.length)
+        count = max(_EFFORT * len(self.graph) // steps, 64)
+        # Evenly spaced quantiles give each start its share of the paths. The offset changes from graph to graph.
+        quantiles = (np.arange(count) + len(self.graph) * 0.6180339887 % 1) / count
+        starts = np.searchsorted(reach.weights.cumsum()[:-1], quantiles)
+        visits = np.zeros(self._rewards.shape)
+
+        def walk(side: int) -> None:
+            given = self.links, self._backups[side], self.values[side], horizon.gamma
+            kernels.walk(*given, starts, len(self.graph), steps, _WOBBLE, visits[side])
+
+        self._expander.runtime.map(walk, range(2))
+        return visits / count
+
+    def coarseness(self, visits: Floats) -> float:
+        """The size of the boxes on the worst paths over that of their images. Near 0, the log's gaps set the width."""
+        flow = visits.sum(axis=0) * (self._image_sizes > 0)
+        used = np.flatnonzero(flow)
+        owners = self.graph.expansion.branches.owners[used]
+        ratios = self._expander.sizes(self.graph.nodes.take(owners)) / self._image_sizes[used]
+        return float(np.average(ratios.clip(max=1.0), weights=flow[used])) if len(used) else 0.0
+
+    def certificate(self) -> ReachCertificate:
+        """The part of the graph that the starts can reach, with true infinities in place of their stand-ins."""
+        from scipy.sparse import csr_array
+
+        graph, links, reach = self.graph, self.links, self._expander.reach
+        branches = graph.expansion.branches
+        ones = np.ones(len(links.successors))
+        edges = csr_array((ones, links.successors, links.edge_starts[links.branch_starts]), (len(graph), len(graph)))
+        kept = np.isfinite(steps_from(np.arange(len(reach.starts)), edges))
+
+        values = self.values.copy()
+        for side in np.flatnonzero(reach.horizon.caps[:, 0] == np.inf):
+            sources = np.arange(len(branches.owners)).repeat(np.diff(links.edge_starts))
+            infinite = np.maximum(self._rewards[side], self._exits[side]) == np.inf
+            caps = reach.horizon.caps[side, graph.times]
+            values[side, unbounded_nodes(branches.owners, sources, links.successors, infinite, caps)] = np.inf
+
+        numbers = np.where(kept, kept.cumsum() - 1, ~NOWHERE).astype(np.int32)
+        branches = branches.take(kept[branches.owners])
+        branches = branches._replace(owners=numbers[branches.owners], entries=renumbered(branches.entries, numbers))
+        cuts = graph.cuts._replace(children=renumbered(graph.cuts.children, numbers))
+        return ReachCertificate(
+            graph.nodes.take(np.flatnonzero(kept)), graph.times[kept], branches, cuts, values[:, kept]
+        )
+
+
+def renumbered(places: Numbers, numbers: Numbers | Indices) -> Numbers:
+    """`places`, after each node i has become node `numbers[i]`."""
+    is_node = (places < 0) & (places != NOWHERE)
+    moved = places.copy()
+    moved[is_node] = ~numbers[~places[is_node]]
+    return moved
