@@ -73,7 +73,7 @@ def formulate(problem: Problem | ReachBounds, side: Side = "upper", form: str = 
     return _method(problem, "auto").formulate(problem, side, form)
 
 
-def verify(bounds: Bounds, method: Checks = "auto") -> Verification:
+def verify(bounds: Bounds, method: Checks = "auto", *, backend: str | None = None) -> Verification:
     """Derive `bounds` again, independently of the solver that gave them.
 
     This checks the computation. Nothing can check that Q really belongs to the function class.
@@ -84,6 +84,8 @@ def verify(bounds: Bounds, method: Checks = "auto") -> Verification:
         "certificate" takes one pass at any size, and shows that the interval is valid. "lp" shows that too, and
         whether it is tight. "auto" checks the certificates, and runs the LP as well if it is affordable or if
         there are no certificates.
+    backend
+        The solver of the LP check, as for `LP`. Naming one makes "auto" run that check at any size.
 
     Raises
     ------
@@ -95,7 +97,10 @@ def verify(bounds: Bounds, method: Checks = "auto") -> Verification:
         raise InputError(f"verify needs the Bounds that solve returned, not {type(bounds).__name__}.")
     if method not in get_args(Checks):
         raise InputError(f"method must be one of {get_args(Checks)}, not {method!r}.")
-    return run_checks(bounds, _method(bounds.problem, bounds.solver).checker(bounds), method)
+    if backend is not None and method == "certificate":
+        raise InputError('The certificate check runs no solver, so it takes no backend. Use method="auto" or "lp".')
+    checker = _method(bounds.problem, bounds.solver).checker(bounds, backend)
+    return run_checks(bounds, checker, method, backend)
 
 
 def _method(problem: Problem, solver: SolverLike) -> Method:

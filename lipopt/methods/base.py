@@ -31,5 +31,5 @@ class Method(ABC):
         """The explicit program behind one side's bound."""
 
     @abstractmethod
-    def checker(self, bounds: Bounds) -> Checker:
-        """What derives one of this method's results again."""
+    def checker(self, bounds: Bounds, backend: str | None) -> Checker:
+        """What derives one of this method's results again. Its `optimal` solves with `LP(backend=backend)`."""

@@ -92,8 +92,8 @@ class Verification:
         return "\n  ".join([f"The interval is {verdict[self.tight]}.", *lines, *(f"note: {n}" for n in self.notes)])
 
 
-def run_checks(bounds: Bounds, checker: Checker, checks: Checks) -> Verification:
-    """Hold `bounds` against what `checker` derives."""
+def run_checks(bounds: Bounds, checker: Checker, checks: Checks, backend: str | None) -> Verification:
+    """Hold `bounds` against what `checker` derives. A `backend` that the user named has to run and to answer."""
     if checks == "certificate" and not checker.certified:
         raise VerificationError('This result has no certificate to check. Use method="lp".')
     _require_confidence(bounds)
@@ -101,11 +101,12 @@ def run_checks(bounds: Bounds, checker: Checker, checks: Checks) -> Verification
     if checker.certified and (checks != "lp" or not checker.lp_decides):
         proven = _as_reported(bounds, checker.proven())
         _require_support(bounds, proven, CERTIFICATE_TOLERANCE, "its certificate proves")
-    if checks == "lp" or (checks == "auto" and (checker.lp_affordable or not checker.certified)):
+    asked = checks == "lp" or backend is not None
+    if asked or (checks == "auto" and (checker.lp_affordable or not checker.certified)):
         try:
             optimum, tight = _against_lp(bounds, checker)
         except SolverError as failure:
-            if proven is None:
+            if proven is None or backend is not None:
                 raise
             checker.notes.append(f"the LP gave no answer: {failure}")
     elif checks == "auto":

@@ -27,12 +27,12 @@ _AFFORDABLE_GRADIENT_VARIABLES = 4_000
 
 
 class BellmanChecker(Checker):
-    def __init__(self, bounds: BellmanBounds) -> None:
+    def __init__(self, bounds: BellmanBounds, backend: str | None) -> None:
         self._bounds = bounds
         self._system, self.notes = _rebuilt(bounds)
         self.certified = None not in bounds.certificate
         self._program, form = _counterpart(bounds, self._system, self.certified)
-        self._solver = LP(form, tol=LP_TOLERANCE / 4)
+        self._solver = LP(form, backend=backend, tol=LP_TOLERANCE / 4)
         by_duals = any(side.dual_certificate for side in bounds.sides)
         # The LP cannot judge a dual solution, since it would only repeat the solver. Nor can it judge the fast smooth
         # solver, which extrapolates to the initial states in a way that no one LP expresses.

@@ -65,8 +65,8 @@ class BellmanMethod(Method):
         program = full_program(system.mirrored(), form).negated()
         return program if form == "path" else program.reflected()
 
-    def checker(self, bounds: Bounds) -> BellmanChecker:
-        return BellmanChecker(require_bellman("This check", bounds))
+    def checker(self, bounds: Bounds, backend: str | None) -> BellmanChecker:
+        return BellmanChecker(require_bellman("This check", bounds), backend)
 
 
 @dataclass(frozen=True)

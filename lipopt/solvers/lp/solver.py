@@ -46,6 +46,7 @@ class LP(Solver):
 
     form: Form | Literal["auto"] = "auto"
     _: KW_ONLY
+    backend: str | None = None
     tol: float = 1e-6
     time_limit: float | None = None
     workers: int | None = None
@@ -54,6 +55,8 @@ class LP(Solver):
     def __post_init__(self) -> None:
         if self.form not in (forms := ("auto", *get_args(Form))):
             raise InputError(f"form must be one of {forms}, not {self.form!r}.")
+        if self.backend is not None:
+            raise InputError(f"The backend {self.backend!r} is not available.")
         assign(self, tol=max(as_constant("tol", self.tol), _FINEST_TOL))
         check_limits(self)
 
