@@ -133,12 +133,13 @@ def test_rounds_among_near_points_end_with_every_pair_met():
     assert ends(bounds) == pytest.approx([tangent - 0.125, tangent + 0.125], abs=1e-3)
 
 
-# A narrow kernel on 110 transitions has a rank above 200, and Clarabel takes rows that long in another form.
-@pytest.mark.parametrize(("rows", "length", "radius"), [(10, 1.0, 20), (110, 0.01, 200)])
-def test_a_kernel_ball_matches_a_cone_written_by_hand(rows, length, radius):
-    def kernel(x, y):
-        return gaussian(x / length, y / length)
+def laplacian(x, y):
+    return np.exp(-cdist(x, y))
 
+
+# This kernel has full rank, so 110 transitions give rows of over 200 entries, which Clarabel takes in another form.
+@pytest.mark.parametrize(("rows", "kernel", "radius"), [(10, gaussian, 20), (110, laplacian, 30)])
+def test_a_kernel_ball_matches_a_cone_written_by_hand(rows, kernel, radius):
     def ball(points, values):
         u = cvxpy.Variable(len(points))
         sizes, vectors = np.linalg.eigh(kernel(points, points))

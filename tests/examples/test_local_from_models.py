@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 import lipopt
 from lipopt import LocalLipschitz
+from lipopt.geometry.points import BATCH_ROWS
 from lipopt.testing.systems import Synthetic
 
 SYSTEM = Synthetic()
@@ -139,7 +140,9 @@ def test_a_solve_calls_each_model_once_for_each_set_of_points():
 
     data = SYSTEM.log(200)
     lipopt.solve(problem_of(data, LocalLipschitz.from_models(data, counted)))
-    assert sum(sizes) <= 3 * len(data) + len(STARTS)
+    # The log's pairs are asked twice and its queries once. Two small samples test that the batch does not matter.
+    assert sizes.count(len(data)) <= 3
+    assert sum(size for size in sizes if size != len(data)) <= len(STARTS) + 2 * BATCH_ROWS
 
 
 def test_one_row():
