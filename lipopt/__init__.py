@@ -4,6 +4,7 @@ from lipopt import plot, testing
 from lipopt._utils.arrays import Floats
 from lipopt.analysis.comparison import Comparison, compare
 from lipopt.analysis.coverage import covering_radius, fonteneau_limit, width_limit
+from lipopt.analysis.cross_validation import CrossValidation, cross_validate
 from lipopt.analysis.heuristic_constant import RaisedBounds, raise_until_uncrossed
 from lipopt.analysis.influence import Influence, influence
 from lipopt.analysis.optimal import OptimalValue, Regret, optimal_value_bounds
@@ -52,6 +53,7 @@ from lipopt.policies import (
 )
 from lipopt.problems import Discounted, FiniteHorizon, Problem
 from lipopt.results.bounds import Bounds, Interval
+from lipopt.results.dual_table import DualTable
 from lipopt.results.verification import Verification
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 from lipopt.solvers.reach.solver import Reach
@@ -69,9 +71,11 @@ __all__ = [
     "Comparison",
     "Concave",
     "Convex",
+    "CrossValidation",
     "CustomClass",
     "Deterministic",
     "Discounted",
+    "DualTable",
     "Euclidean",
     "FeatureMetric",
     "FiniteHorizon",
@@ -129,6 +133,7 @@ __all__ = [
     "collect",
     "compare",
     "covering_radius",
+    "cross_validate",
     "fonteneau_limit",
     "formulate",
     "from_d3rlpy",

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, get_args
 from lipopt.data import Transitions
 from lipopt.errors import AssumptionError, InputError
 from lipopt.methods.base import Method
-from lipopt.methods.bellman.method import BellmanMethod
+from lipopt.methods.bellman.method import BellmanMethod, program_of
 from lipopt.methods.reach.bounds import ReachBounds
 from lipopt.methods.reach.method import ReachMethod, graph_program
 from lipopt.problems import Problem, require_problem
 from lipopt.results.bounds import Bounds, Side, side_index
 from lipopt.results.verification import Checks, Verification, run_checks
 from lipopt.solvers.base import SolverLike
+from lipopt.solvers.lp.backends.names import as_backend
+from lipopt.system.bellman import BellmanSystem
 
 if TYPE_CHECKING:
     from lipopt.formulations.export.program import Program
@@ -48,14 +50,14 @@ def solve_again(earlier: Bounds, problem: Problem, *, check: bool = True) -> Bou
     return _solve(problem, earlier.solver, check, earlier)
 
 
-def formulate(problem: Problem | ReachBounds, side: Side = "upper", form: str = "points") -> "Program":
+def formulate(problem: Problem | BellmanSystem | ReachBounds, side: Side = "upper", form: str = "points") -> "Program":
     """The program, with all its rows, whose optimum is one side's bound.
 
     Parameters
     ----------
     problem
         For `SystemSlopes` the program is that of a graph of 5,000 nodes, in its one form. A result of the reach
-        solver gives the program of its own graph.
+        solver gives the program of its own graph. A `Solver` of your own can pass the system that it was given.
     form
         "points" has a variable for Q at every distinct point, and takes every problem. "reduced" has one for each
         query, and takes envelope classes, and `Smooth` as the fast solver relaxes it. "path" is a minimum-cost
@@ -68,6 +70,8 @@ def formulate(problem: Problem | ReachBounds, side: Side = "upper", form: str = 
     """
     if isinstance(problem, ReachBounds):
         return graph_program(problem, side)
+    if isinstance(problem, BellmanSystem):
+        return program_of(problem, side, form)
     require_problem("formulate", problem)
     side_index(side)
     return _method(problem, "auto").formulate(problem, side, form)
@@ -99,6 +103,7 @@ def verify(bounds: Bounds, method: Checks = "auto", *, backend: str | None = Non
         raise InputError(f"method must be one of {get_args(Checks)}, not {method!r}.")
     if backend is not None and method == "certificate":
         raise InputError('The certificate check runs no solver, so it takes no backend. Use method="auto" or "lp".')
+    backend = None if backend is None else as_backend(backend)
     checker = _method(bounds.problem, bounds.solver).checker(bounds, backend)
     return run_checks(bounds, checker, method, backend)
 

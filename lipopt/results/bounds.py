@@ -13,6 +13,7 @@ from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.validation import as_confidence, as_count, as_matrix
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
+from lipopt.results.dual_table import DualTable
 from lipopt.results.summary import guarantee, outward, paragraph, standing_assumptions
 from lipopt.solvers.base import SolverOptions
 
@@ -120,6 +121,10 @@ class Bounds(ABC):
         It is shorter than the horizon if it reaches a terminated row, or falls back on the reward range.
         """
         self._unsupported("best_sequence", "No one sequence of rows gives them; influence(bounds) shows which matter.")
+
+    def dual_table(self, side: Side = "upper") -> DualTable:
+        """The generated rows that prove one side of an LP's result, each with its dual, points and row of the log."""
+        self._unsupported("dual_table", "influence(bounds) shows which rows of the log matter.")
 
     def q_bounds(self, states: ArrayLike, actions: ArrayLike, time: int = 0) -> Interval:
         """Bounds on Q at states (m, ds) and actions (m, da). `time` is the step of a finite horizon."""

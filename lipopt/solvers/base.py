@@ -41,6 +41,8 @@ class SideResult:
         A proof of `bound` by multipliers, for a program that has no proof by a choice of anchors.
     notes
         What else the bound rests on, for the summary to print.
+    multipliers
+        The duals of the generated rows, where the proof is by choices. They are for reading, and are not checked.
     """
 
     bound: float
@@ -53,6 +55,7 @@ class SideResult:
     statistics: Mapping[str, float] = field(default_factory=dict)
     dual_certificate: DualCertificate | None = None
     notes: tuple[str, ...] = ()
+    multipliers: DualCertificate | None = None
 
 
 Sides = tuple[SideResult, SideResult]

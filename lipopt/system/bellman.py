@@ -125,6 +125,11 @@ class BellmanSystem:
         """The bound on the return, from upper bounds at the start queries."""
         return float(times(self.mu, values).sum()) + self.start_slack
 
+    @property
+    def logged(self) -> int:
+        """How many of the rows are the log's. Any later ones state facts."""
+        return len(self.anchors)
+
     @cached_property
     def mu(self) -> Floats:
         """The weight of each start query in the return."""

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.spatial.distance import cdist
-from support.reference import bare_highs, by_hand, lipschitz_pairs
+from support.outside import highs
+from support.reference import by_hand, lipschitz_pairs
 from support.systems import SYNTHETIC, TRUTH, ends, synthetic, with_rewards
 
 import lipopt
@@ -208,7 +209,7 @@ def test_lipschitz_as_a_custom_class_gives_the_built_in_answer_on_highs(tmp_path
     assert ends(bounds) == pytest.approx(expected, rel=1e-6)
     assert lipopt.verify(bounds).tight
     lipopt.formulate(custom, "lower").write(tmp_path / "custom.mps")
-    assert bare_highs(tmp_path / "custom.mps") == pytest.approx(expected[0], rel=1e-6)
+    assert highs(tmp_path / "custom.mps") == pytest.approx(expected[0], rel=1e-6)
 
 
 def test_a_custom_class_with_variables_of_its_own():

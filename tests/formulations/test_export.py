@@ -1,10 +1,12 @@
 import cvxpy
 import numpy as np
 import pytest
-from support.reference import bare_highs
+from support.outside import READERS, reader
 from support.systems import SYNTHETIC, ends, regulator, synthetic
 
 import lipopt
+from lipopt.system.build import build_system
+from lipopt.testing import random_problem
 
 GAUSSIAN = lipopt.Gaussian(SYNTHETIC.policy, 0.3, atoms=2)
 CASES = [
@@ -23,13 +25,38 @@ CASES = [
 
 
 @pytest.mark.parametrize(("problem", "form"), CASES)
-def test_every_export_gives_the_bound(problem, form, tmp_path):
+def test_cvxpy_gives_the_bound(problem, form):
+    for side, bound in zip(("lower", "upper"), ends(lipopt.solve(problem, "lp")), strict=True):
+        assert lipopt.formulate(problem, side, form).to_cvxpy().solve(cvxpy.CLARABEL) == pytest.approx(bound, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize(("problem", "form"), CASES)
+def test_every_solver_reads_the_bound_from_a_file(problem, form, name, tmp_path):
     for side, bound in zip(("lower", "upper"), ends(lipopt.solve(problem, "lp")), strict=True):
         program = lipopt.formulate(problem, side, form)
-        assert program.to_cvxpy().solve(cvxpy.CLARABEL) == pytest.approx(bound, rel=1e-6)
-        for name in ("program.mps", "program.lp"):
-            program.write(tmp_path / name)
-            assert bare_highs(tmp_path / name) == pytest.approx(bound, rel=1e-6)
+        for file in ("program.mps", "program.lp"):
+            written = program.write(tmp_path / file)
+            assert written.factor == (-1 if file == "program.mps" and program.sense == "maximize" else 1)
+            assert written.factor * reader(name)(written.path) == pytest.approx(bound, rel=1e-6)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_files_of_seeded_problems_in_any_unit(name, tmp_path):
+    for seed in range(12):
+        system = build_system(random_problem(seed))
+        bound = lipopt.MinPlus().solve(system).bound
+        for file in ("program.mps", "program.lp"):
+            written = lipopt.formulate(system, form="reduced").write(tmp_path / file)
+            optimum = np.nan_to_num(written.factor * reader(name)(written.path), nan=np.inf)
+            assert optimum == pytest.approx(bound, abs=1e-6 * system.tolerance_scale(bound))
+
+
+def test_a_changed_sign_is_stated(tmp_path):
+    for side in ("lower", "upper"):
+        written = lipopt.formulate(synthetic(5), side).write(tmp_path / "program.mps")
+        for text in (str(written), written.path.read_text().split("NAME")[0]):
+            assert ("sign is changed" in text) == (side == "upper")
 
 
 def test_the_path_form_is_a_network():

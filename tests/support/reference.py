@@ -7,7 +7,6 @@ a time and states (m, ds) to actions (m, atoms, da) and their chances (m, atoms)
 import itertools
 
 import cvxpy
-import highspy
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -172,12 +171,3 @@ def by_hand(problem, constraints):
     rows = [q[:count] == data.rewards + problem.gamma * q[count : 2 * count], *constraints(points, q)]
     value = cvxpy.mean(q[2 * count :])
     return tuple(cvxpy.Problem(goal(value), rows).solve(cvxpy.CLARABEL) for goal in (cvxpy.Minimize, cvxpy.Maximize))
-
-
-def bare_highs(path):
-    highs = highspy.Highs()
-    highs.setOptionValue("output_flag", False)
-    assert highs.readModel(str(path)) == highspy.HighsStatus.kOk
-    highs.run()
-    assert highs.getModelStatus() == highspy.HighsModelStatus.kOptimal
-    return highs.getObjectiveValue()

@@ -22,6 +22,10 @@ class Cone(ABC):
     def into_dual(self, y: Floats) -> Floats:
         """A point near `y` that is in the dual cone, by more than the rounding of this test."""
 
+    def from_dual(self) -> Floats | None:
+        """A matrix (size, size) that maps the dual cone onto this one, or None if they are the same."""
+        return None
+
 
 @dataclass(frozen=True)
 class SecondOrder(Cone):
@@ -65,6 +69,9 @@ class Exponential(Cone):
         least = -u * math.exp(exponent) * (1 + (4 + 2 * abs(exponent)) * EPSILON)
         return np.array([u, v, max(w, least)])
 
+    def from_dual(self) -> Floats:
+        return np.array([[1.0, -1.0, 0.0], [-1.0, 0.0, 0.0], [0.0, 0.0, 1.0]])
+
 
 @dataclass(frozen=True)
 class Power(Cone):
@@ -81,3 +88,6 @@ class Power(Cone):
         most = self.mean(inside) * (1 - 64 * self.size * EPSILON)
         inside[-1] = np.clip(y[-1], -most, most)
         return inside
+
+    def from_dual(self) -> Floats:
+        return np.diag(1 / np.append(self.exponents, 1.0))

@@ -22,6 +22,10 @@ class UnsupportedFormError(InputError, SolverError):
     """The chosen form of program does not apply to the problem."""
 
 
+class UnsupportedBackendError(UnsupportedFormError):
+    """The chosen numerical solver lacks a cone that the program has."""
+
+
 @dataclass(eq=False)
 class Formulation:
     """Maximise `objective` @ x + the system's start slack, over `columns` and the rows of `families`.

@@ -1,7 +1,6 @@
 """The one place where models reach HiGHS. It reports most faults by a status alone, so every status is checked."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import highspy
@@ -22,12 +21,11 @@ _BRIEF_ENTRIES = 10_000
 class Highs:
     """A HiGHS model that starts empty and grows by rows and by columns, keeping its basis."""
 
-    def __init__(self, sense: str, offset: float = 0.0) -> None:
+    def __init__(self, sense: str) -> None:
         self.raw: Any = highspy.Highs()
         self.set(output_flag=False, small_matrix_value=SMALLEST_ENTRY)
         goal = highspy.ObjSense.kMaximize if sense == "maximize" else highspy.ObjSense.kMinimize
         self.call("changeObjectiveSense", goal)
-        self.call("changeObjectiveOffset", offset)
 
     def call(self, method: str, *arguments: Any) -> None:
         """Call a method of the model that returns a status."""
@@ -65,14 +63,6 @@ class Highs:
         if outcome == highspy.HighsStatus.kError:
             return "SolveError"
         return str(self.raw.getModelStatus().name).removeprefix("k")
-
-    def write(self, path: Path, columns: list[str], rows: list[str]) -> None:
-        model = self.raw.getLp()
-        model.col_names_ = columns
-        model.row_names_ = rows
-        model.model_name_ = "lipopt"
-        self.call("passModel", model)
-        self.call("writeModel", str(path))
 
 
 def _packed(matrix: csr_array) -> tuple[Any, ...]:

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array, diags_array
 from lipopt._utils.memory import require_memory
 from lipopt.formulations.building.formulation import Formulation
 from lipopt.formulations.building.rows import Batch, Terms
+from lipopt.formulations.export.origins import Origins
 from lipopt.formulations.export.program import Program, consecutive
 from lipopt.formulations.path import potentials
 from lipopt.formulations.point_value import point_values
@@ -57,6 +58,7 @@ def full_program(system: BellmanSystem, form: str) -> Program:
         columns.blocks,
         columns.points,
         tuple(formulation.nonlinear),
+        Origins.of(formulation, joined),
     )
     return _flow(program) if form == "path" else program
 
@@ -90,4 +92,5 @@ def _flow(dual: Program) -> Program:
         rows={name.replace("v", "nodes", 1): part for name, part in dual.columns.items()},
         columns={name.replace("envelope", "arcs"): part for name, part in dual.rows.items()},
         points={},
+        is_flow=True,
     )

@@ -12,6 +12,8 @@ from scipy.sparse import csr_array
 from lipopt._utils.arrays import Floats
 from lipopt.errors import InputError
 from lipopt.formulations.building.cone_rows import Nonlinear
+from lipopt.formulations.export.files import Written, write_program
+from lipopt.formulations.export.origins import Origins
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -27,6 +29,8 @@ class Program:
         For each block of Q's values, the joined (state, action) of each variable, (count, ds + da).
     nonlinear
         Functions from x, as a cvxpy expression, to the constraints that are not rows.
+    traced, is_flow
+        What `origins` reads, and whether it describes the columns.
     """
 
     sense: Literal["maximize", "minimize"]
@@ -41,6 +45,20 @@ class Program:
     columns: Mapping[str, slice]
     points: Mapping[str, Floats] = field(default_factory=dict)
     nonlinear: tuple[Nonlinear, ...] = ()
+    traced: Origins | None = None
+    is_flow: bool = False
+
+    def origins(self) -> dict[str, Any]:
+        """Where each row comes from, or each arc of a flow, as columns for `pandas.DataFrame`.
+
+        `name` is as in a file, and `log_row` is the row of the log whose reward it holds. `point` is where it limits
+        Q, and `other` is what it compares that with. Each has its coordinates, a `role`, and the row or initial state
+        that it is `of`. −1, "" and NaN stand for none.
+        """
+        if self.traced is None:
+            raise InputError("This program is not of a Bellman system, and its rows have no points of Q.")
+        blocks = self.columns if self.is_flow else self.rows
+        return {"name": np.array(_names(blocks), str), "block": block_of_each(blocks), **self.traced.table()}
 
     def to_cvxpy(self) -> Any:
         """The program as a `cvxpy.Problem`, with one variable in its `var_dict` for each block of columns."""
@@ -54,20 +72,25 @@ class Program:
         goal = cvxpy.Maximize if self.sense == "maximize" else cvxpy.Minimize
         return cvxpy.Problem(goal(self.objective @ x + self.offset), constraints)
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """Write a linear program to an MPS or LP file, by the ending of `path`."""
-        from lipopt.formulations.building.highs import Highs
+    @property
+    def row_names(self) -> list[str]:
+        """Each row's name in a file: its block, and its number there."""
+        return _names(self.rows)
 
-        path = Path(path)
-        if path.suffix not in (".mps", ".lp"):
-            raise InputError(f"The file's name must end in .mps or .lp, not {path.name!r}.")
+    @property
+    def column_names(self) -> list[str]:
+        """The same for the columns."""
+        return _names(self.columns)
+
+    def write(self, path: str | os.PathLike[str]) -> Written:
+        """Write a linear program to an MPS or LP file, by the ending of `path`.
+
+        The bound is the result's `factor` times the file's optimum. **An MPS file always minimises, so a maximum
+        changes sign.** The factor is also a power of ten where the numbers are too small or large for solvers.
+        """
         if self.nonlinear:
             raise InputError("This program has a cone or another nonlinear constraint. Use to_cvxpy() instead.")
-        highs = Highs(self.sense, self.offset)
-        highs.add_columns(self.objective, self.lower, self.upper)
-        highs.add_rows(self.matrix, self.row_lower, self.row_upper)
-        path.touch()
-        highs.write(path, _names(self.columns), _names(self.rows))
+        return write_program(self, Path(path))
 
     def negated(self) -> "Program":
         """The program whose optimum is minus this one's."""
@@ -124,6 +147,11 @@ def consecutive(sizes: Iterable[tuple[str, int]]) -> dict[str, slice]:
         if size:
             blocks[name] = slice(first, first := first + size)
     return blocks
+
+
+def block_of_each(blocks: Mapping[str, slice]) -> Any:
+    """The name of the block that each row or column is in."""
+    return np.repeat(np.array(list(blocks), str), [part.stop - part.start for part in blocks.values()])
 
 
 def _names(blocks: Mapping[str, slice]) -> list[str]:

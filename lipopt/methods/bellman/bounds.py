@@ -18,6 +18,7 @@ from lipopt.methods.bellman.sequences import follow_certificate
 from lipopt.policies.base import Queries
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds, Certificates, Interval, Side, side_index
+from lipopt.results.dual_table import DualTable
 from lipopt.search.envelope import Envelope
 from lipopt.solvers.base import SideResult, Sides, Solver
 from lipopt.system.bellman import BellmanSystem
@@ -87,6 +88,22 @@ class BellmanBounds(Bounds):
         if lower is None or upper is None:
             raise InputError('This solver gave no duals. Use solver="lp", or influence(bounds).')
         return Interval(lower.sum(axis=0), upper.sum(axis=0))
+
+    def dual_table(self, side: Side = "upper") -> DualTable:
+        from lipopt.solvers.lp.dual_proofs import traced_rows
+
+        system, result = self._side(side)
+        multipliers = result.dual_certificate or result.multipliers
+        if multipliers is None or result.bound == math.inf:
+            raise InputError(
+                f'The {side} bound has no duals. They come with a finite, converged result of solver="lp". '
+                "influence(bounds) shows which rows of the log matter to any other."
+            )
+        return DualTable(side, traced_rows(system, multipliers))
+
+    def _side(self, side: Side) -> tuple[BellmanSystem, SideResult]:
+        """The system that was bounded from above for one side, and its result."""
+        return (self.system, self.sides[1]) if side_index(side) else (self.system.mirrored(), self.sides[0])
 
     def best_sequence(self, side: Side = "lower", start: int = 0) -> Indices:
         return follow_certificate(self.system, self.sides[side_index(side)].certificate, start)

@@ -52,21 +52,26 @@ class BellmanMethod(Method):
             return sparing_last_places(attempt, problem, system)
 
     def formulate(self, problem: Problem, side: Side, form: str) -> "Program":
-        from lipopt.formulations.export.forms import full_program
-
-        if form not in get_args(Form):
-            raise InputError(f"form must be one of {get_args(Form)}, not {form!r}.")
         system = build_system(problem)
         if form != "points" and problem.bellman == "auto":
             system = replace(system, equality=False)
-        if side_index(side):
-            return full_program(system, form)
-        # The mirrored program's variables stand for −Q. A flow has no sign to restore.
-        program = full_program(system.mirrored(), form).negated()
-        return program if form == "path" else program.reflected()
+        return program_of(system, side, form)
 
     def checker(self, bounds: Bounds, backend: str | None) -> BellmanChecker:
         return BellmanChecker(require_bellman("This check", bounds), backend)
+
+
+def program_of(system: BellmanSystem, side: Side, form: str) -> "Program":
+    """The program, with all its rows, whose optimum is one side's bound."""
+    from lipopt.formulations.export.forms import full_program
+
+    if form not in get_args(Form):
+        raise InputError(f"form must be one of {get_args(Form)}, not {form!r}.")
+    if side_index(side):
+        return full_program(system, form)
+    # The mirrored program's variables stand for −Q. A flow has no sign to restore.
+    program = full_program(system.mirrored(), form).negated()
+    return program if form == "path" else program.reflected()
 
 
 @dataclass(frozen=True)

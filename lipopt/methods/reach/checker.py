@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from lipopt.certificates.reach import ReachCertificate, proven_values
-from lipopt.errors import SolverError, VerificationError
+from lipopt.errors import VerificationError
 from lipopt.problems import Problem
 from lipopt.results.verification import Checker
 from lipopt.system.reachability import ReachProblem
@@ -18,7 +18,8 @@ _BATCH_ROUNDING = 1e-6
 
 
 class ReachChecker(Checker):
-    def __init__(self, problem: Problem, certificate: ReachCertificate) -> None:
+    def __init__(self, problem: Problem, certificate: ReachCertificate, backend: str | None = None) -> None:
+        self._backend = backend
         self._reach = ReachProblem.of(problem)
         self._certificate = certificate
         self.lp_affordable = len(certificate.times) <= _AFFORDABLE_NODES
@@ -38,23 +39,14 @@ class ReachChecker(Checker):
         return sides
 
     def _optimum(self, side: int) -> float:
-        from lipopt.formulations.building.highs import Highs
         from lipopt.formulations.reach import longest_path_program
+        from lipopt.solvers.lp.whole import optimum
 
         program = longest_path_program(self._reach, self._certificate, side)
         if program is None:
             return math.inf
-        # HiGHS's tolerances are absolute, so rewards and costs are brought to about 1.
         limits = np.append(program.row_lower, program.lower[np.isfinite(program.lower)] / self._reach.horizon.length)
-        unit = float(np.abs(limits).max(initial=0.0)) or 1.0
-        weight = float(program.objective.max())
-        highs = Highs(program.sense)
-        highs.set(primal_feasibility_tolerance=1e-9, dual_feasibility_tolerance=1e-9)
-        highs.add_columns(program.objective / weight, program.lower / unit, program.upper)
-        highs.add_rows(program.matrix, program.row_lower / unit, program.row_upper)
-        if (status := highs.run()) != "Optimal":
-            raise SolverError(f"HiGHS ended the graph's program with the status {status}.")
-        return float(highs.raw.getObjectiveValue()) * unit * weight
+        return optimum(program, float(np.abs(limits).max(initial=0.0)) or 1.0, self._backend)
 
     def _require_true_records(self) -> None:
         """The certificate's records of the policy and of the known reward must be what they give now."""

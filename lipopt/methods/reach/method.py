@@ -62,9 +62,9 @@ class ReachMethod(Method):
     def formulate(self, problem: Problem, side: Side, form: str) -> "Program":
         return graph_program(self.solve(problem, Reach(nodes=_EXPORTED_NODES), True, None), side)
 
-    def checker(self, bounds: Bounds) -> ReachChecker:
+    def checker(self, bounds: Bounds, backend: str | None) -> ReachChecker:
         assert isinstance(bounds, ReachBounds)
-        return ReachChecker(bounds.problem, bounds.graph)
+        return ReachChecker(bounds.problem, bounds.graph, backend)
 
 
 def as_reach(solver: SolverLike | None) -> Reach:

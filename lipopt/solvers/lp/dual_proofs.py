@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,6 +15,8 @@ from lipopt.errors import VerificationError
 from lipopt.formulations.building.formulation import Formulation
 from lipopt.formulations.building.rows import Batch
 from lipopt.formulations.export.forms import FORMS
+from lipopt.formulations.export.origins import Origins
+from lipopt.formulations.export.program import block_of_each, consecutive
 from lipopt.solvers.lp.backends.base import Model, Solution
 from lipopt.system.bellman import BellmanSystem
 
@@ -50,10 +53,16 @@ def _polished(program: ConeProgram, solution: Solution, sizes: Floats) -> Soluti
     return replace(solution, duals=duals, cone_duals=cone_duals, sizes=sizes, bound=proof.bound)
 
 
+def in_order(formulation: Formulation, draft: DualCertificate) -> DualCertificate:
+    """`draft`, with the ascending keys under which its families can write its rows again."""
+    rows = {name: _summed(formulation.families[name].unblended(each)) for name, each in draft.rows.items()}
+    return replace(draft, rows=rows)
+
+
 def finished(formulation: Formulation, draft: DualCertificate) -> tuple[Proof, DualCertificate]:
     """The bound on the return and its certificate, from a `draft` whose keys are the solver's, in any order."""
-    rows = {name: _summed(formulation.families[name].unblended(each)) for name, each in draft.rows.items()}
-    draft = replace(draft, rows=rows)
+    draft = in_order(formulation, draft)
+    rows = draft.rows
     multipliers, proof = polished(_program(formulation, draft), _multipliers(draft), draft.sizes)
     *values, cones = np.split(multipliers, np.cumsum([len(each.keys) for each in rows.values()], dtype=np.intp))
     rows = {name: Multipliers(each.keys, new) for (name, each), new in zip(rows.items(), values, strict=True)}
@@ -68,8 +77,7 @@ def certify_dual(system: BellmanSystem, certificate: DualCertificate) -> Proof:
         raise VerificationError(f"The certificate's form must be one of {list(FORMS)}, not {certificate.form!r}.")
     if not certificate.easing >= 0 or not (certificate.sizes > 0).all():
         raise VerificationError("The certificate's sizes must be positive, and its easing must not be negative.")
-    formulation = FORMS[certificate.form](system if certificate.form == "points" else replace(system, equality=False))
-    formulation.sized_by_cones = certificate.sized_by_cones
+    formulation = _formulation(system, certificate)
     program = _program(formulation, certificate)
     multipliers = _multipliers(certificate)
     if multipliers.shape != program.row_upper.shape or certificate.sizes.shape != program.units.shape:
@@ -77,8 +85,24 @@ def certify_dual(system: BellmanSystem, certificate: DualCertificate) -> Proof:
     return _of_return(system, dual_bound(program, multipliers, certificate.sizes))
 
 
-def _program(formulation: Formulation, certificate: DualCertificate) -> ConeProgram:
-    """The relaxation of just the rows that `certificate` names."""
+def traced_rows(system: BellmanSystem, certificate: DualCertificate) -> dict[str, Any]:
+    """A table of the rows that `certificate` names, with their multipliers and origins, the largest first."""
+    formulation = _formulation(system, certificate)
+    blocks = consecutive((name, len(each.keys)) for name, each in certificate.rows.items())
+    duals = _multipliers(replace(certificate, cones=np.zeros(0)))
+    origins = Origins.of(formulation, _named_rows(formulation, certificate))
+    table = {"block": block_of_each(blocks), "dual": duals, **origins.table()}
+    order = np.argsort(-np.abs(duals), kind="stable")[: np.count_nonzero(duals)]
+    return {name: column[order] for name, column in table.items()}
+
+
+def _formulation(system: BellmanSystem, certificate: DualCertificate) -> Formulation:
+    formulation = FORMS[certificate.form](system if certificate.form == "points" else replace(system, equality=False))
+    formulation.sized_by_cones = certificate.sized_by_cones
+    return formulation
+
+
+def _named_rows(formulation: Formulation, certificate: DualCertificate) -> Batch:
     batches = []
     for name, (keys, values) in certificate.rows.items():
         family = formulation.families.get(name)
@@ -86,7 +110,12 @@ def _program(formulation: Formulation, certificate: DualCertificate) -> ConeProg
         if family is None or not known or not np.array_equal((batch := family.named(keys)).keys, keys):
             raise VerificationError(f"The certificate names rows of {name!r} that this problem's program lacks.")
         batches.append(batch)
-    rows = Batch.join(batches)
+    return Batch.join(batches)
+
+
+def _program(formulation: Formulation, certificate: DualCertificate) -> ConeProgram:
+    """The relaxation of just the rows that `certificate` names."""
+    rows = _named_rows(formulation, certificate)
     matrix: csr_array = rows.matrix(len(formulation.columns))
     lower, upper = rows.limits()
     room = certificate.easing * row_sizes(matrix, formulation.columns.units)

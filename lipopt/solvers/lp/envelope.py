@@ -19,6 +19,7 @@ from lipopt.formulations.reduced import reduced
 from lipopt.formulations.separation.families import CostRows
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.lp.backends.base import Solution, Status
+from lipopt.solvers.lp.dual_proofs import in_order
 from lipopt.solvers.lp.row_generation import Generation
 from lipopt.system.bellman import BellmanSystem
 
@@ -71,7 +72,7 @@ class _Greedy:
             self.choose(x, runtime)
         return np.isinf(x)
 
-    def generation(self, flow: bool) -> Generation:
+    def generation(self, backend: str | None, flow: bool) -> Generation:
         seed = {}
         for number, name, family in self.envelopes():
             anchors = self.anchors[family.heads.columns]
@@ -79,7 +80,7 @@ class _Greedy:
             seed[name] = family.rows(k, anchors[k])
         if "range" in self.formulation.families:
             seed["range"] = self.formulation.families["range"].everything()
-        return Generation(self.formulation, seed, flow=flow)
+        return Generation(self.formulation, seed, backend, flow=flow)
 
     def follow_flow(self, generation: Generation, solution: Solution) -> None:
         """Choose for each variable the row that its flow leaves by. Flow that takes no such row goes to the cap."""
@@ -100,7 +101,7 @@ class _Greedy:
         return Certificate(q, tuple(successors), starts)
 
 
-def solve_envelope(system: BellmanSystem, form: str, tol: float, runtime: Runtime) -> SideResult:
+def solve_envelope(system: BellmanSystem, form: str, tol: float, runtime: Runtime, backend: str | None) -> SideResult:
     """Solve an inequality system whose conditions are all costs, in the given form."""
     formulation = FORMS[form](system)
     greedy = _Greedy(reduced(system) if form == "points" else formulation)
@@ -114,10 +115,10 @@ def solve_envelope(system: BellmanSystem, form: str, tol: float, runtime: Runtim
     if runtime.expired() or not finite.size:
         return _result(system, greedy.certificate(values[1:]), history, not runtime.expired())
     if form == "points":
-        generation = Generation(formulation, formulation.seed())
+        generation = Generation(formulation, formulation.seed(), backend)
         solutions = generation.solutions(everywhere, tol / 100, runtime)
     else:
-        generation = greedy.generation(flow=form == "path")
+        generation = greedy.generation(backend, flow=form == "path")
         solutions = generation.solutions(everywhere, tol / 100, runtime, unlimited=np.flatnonzero(unlimited))
     last = None
     for last in solutions:
@@ -126,19 +127,26 @@ def solve_envelope(system: BellmanSystem, form: str, tol: float, runtime: Runtim
         ]
         history.append(system.objective(values[0]))
     converged = generation.status is Status.OPTIMAL
-    if last is not None and form != "points":
+    if last is not None and form != "points" and generation.model.keeps_basis:
         greedy.follow_flow(generation, last)
+    elif last is not None and form != "points":
+        # Away from a vertex, ties split the flow.
+        greedy.choose(np.where(unlimited, np.inf, last.x), runtime.limited_to(np.inf))
     elif last is not None and converged:
         greedy.choose(np.concatenate(values), runtime.limited_to(np.inf))
     result = _result(system, greedy.certificate(values[1:]), history, converged, tol)
-    duals = _duals(generation, runtime) if converged and result.bound < np.inf else None
-    return replace(result, duals=duals, statistics=generation.statistics)
+    if converged and result.bound < np.inf:
+        result = _with_duals(result, generation, form, runtime)
+    return replace(result, statistics=generation.statistics)
 
 
-def _duals(generation: Generation, runtime: Runtime) -> Floats | None:
-    """The flow from the initial states alone. The basis is already optimal for it."""
+def _with_duals(result: SideResult, generation: Generation, form: str, runtime: Runtime) -> SideResult:
+    """Add the flow from the initial states alone. The rows that are held are already optimal for it."""
     solution = generation.model.maximize(generation.formulation.objective, runtime.remaining, runtime.expired)
-    return generation.by_source(solution.duals) if solution.status is Status.OPTIMAL else None
+    if solution.status is not Status.OPTIMAL:
+        return result
+    multipliers = in_order(generation.formulation, generation.draft(form, solution))
+    return replace(result, duals=generation.by_source(solution.duals), multipliers=multipliers)
 
 
 def _result(

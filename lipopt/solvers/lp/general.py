@@ -11,7 +11,7 @@ from lipopt._utils.runtime import Runtime
 from lipopt.certificates.duality.certificate import DualCertificate
 from lipopt.certificates.duality.check import Proof
 from lipopt.errors import SolverError
-from lipopt.formulations.building.formulation import Formulation
+from lipopt.formulations.building.formulation import Formulation, UnsupportedBackendError
 from lipopt.solvers.base import SideResult
 from lipopt.solvers.lp.backends.base import TOLERANCE, Solution, Status
 from lipopt.solvers.lp.dual_proofs import finished
@@ -41,22 +41,26 @@ class _Round(NamedTuple):
     duals: Floats
 
 
-def solve_general(formulation: Formulation, form: str, relaxation: str, tol: float, runtime: Runtime) -> SideResult:
+def solve_general(
+    formulation: Formulation, form: str, relaxation: str, tol: float, runtime: Runtime, backend: str | None
+) -> SideResult:
     """Maximise the return over `formulation`, which is in the given `form`."""
-    result = _solve(formulation, form, relaxation, tol, runtime)
+    result = _solve(formulation, form, relaxation, tol, runtime, backend)
     if not formulation.nonlinear or (result.converged and result.bound < np.inf) or runtime.expired():
         return result
     # A cone can let Q grow so far beyond the rewards that, in their units, the solver loses sight of it.
     resized = replace(formulation, sized_by_cones=True)
     if resized.cone_rows.size_of_q <= _FAR_BEYOND * formulation.cone_rows.size_of_q:
         return result
-    return min(result, _solve(resized, form, relaxation, tol, runtime), key=lambda each: each.bound)
+    return min(result, _solve(resized, form, relaxation, tol, runtime, backend), key=lambda each: each.bound)
 
 
-def _solve(formulation: Formulation, form: str, relaxation: str, tol: float, runtime: Runtime) -> SideResult:
+def _solve(
+    formulation: Formulation, form: str, relaxation: str, tol: float, runtime: Runtime, backend: str | None
+) -> SideResult:
     system = formulation.system
     objective = formulation.objective
-    generation = Generation(formulation, formulation.seed(), proves=True)
+    generation = Generation(formulation, formulation.seed(), backend, proves=True)
     rounds: list[_Round] = []
     attained = -np.inf
     duals = None
@@ -127,6 +131,8 @@ def _until_failure(generation: Generation, objective: Floats, tolerance: float, 
     """The range is a bound, and so is every round's, so the failure of every solver costs only convergence."""
     try:
         yield from generation.solutions(objective, tolerance, runtime)
+    except UnsupportedBackendError:
+        raise
     except SolverError:
         generation.status = Status.FAILED
 

@@ -12,16 +12,22 @@ import numpy as np
 from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.runtime import Runtime
 from lipopt.certificates.duality.certificate import DualCertificate, Multipliers
+from lipopt.certificates.duality.ray import RAY_TOLERANCE, is_ray
 from lipopt.errors import SolverError
 from lipopt.formulations.building.formulation import Formulation
 from lipopt.formulations.building.rows import NO_SOURCE, Batch
 from lipopt.formulations.separation.families import Trial
 from lipopt.solvers.lp.backends.base import Model, Solution, Status
-from lipopt.solvers.lp.backends.highs import FlowModel, RowModel
+from lipopt.solvers.lp.backends.choice import Approach, approaches, new_model
+from lipopt.solvers.lp.backends.names import DIRECT
 from lipopt.solvers.lp.dual_proofs import CONFLICT_ROUNDING, with_bound, with_conflict
 
 _BOXES = (1e2, 1e2, 1e4, 1e6, 1e8, 1e10)
+# Outside solvers fail in the larger ones.
+_MODEST_BOXES = 3
 _BOX_TOLERANCE = 1e-9
+# So far along a ray, the limits of the rows are lost in the tolerance.
+_FAR_ALONG = 1e20
 _MOST_REFINEMENTS = 60
 _MOST_REMOVALS = 3
 _FEW_ROWS = 30
@@ -31,7 +37,7 @@ _LEAST_SCALE = 1e-100
 # What to try in turn when a solve proves nothing: a solver, and an easing as a share of the largest reward. Rows that
 # repeat each other but for rounding have no exact solution, and easing them gives one. Near twins make some bases all
 # but singular, which does not trouble an interior-point method.
-_FALLBACKS = (
+_FALLBACKS: tuple[tuple[Approach, float], ...] = (
     ("simplex", CONFLICT_ROUNDING / 100),
     ("simplex", 2 * CONFLICT_ROUNDING),
     ("interior", 0.0),
@@ -48,11 +54,13 @@ class Generation:
 
     Parameters
     ----------
+    backend
+        The only solver to use, by cvxpy's name for it. By default HiGHS and Clarabel share the work.
     flow
         Whether to solve the dual, as a flow.
     proves
         Whether each optimum is to come with the bound that its duals prove, with fallbacks if they prove none.
-        A claim that the program is infeasible is always checked.
+        A claim that the program is infeasible or unbounded is always checked.
 
     Attributes
     ----------
@@ -63,12 +71,21 @@ class Generation:
     """
 
     def __init__(
-        self, formulation: Formulation, seed: Mapping[str, Batch], *, flow: bool = False, proves: bool = False
+        self,
+        formulation: Formulation,
+        seed: Mapping[str, Batch],
+        backend: str | None = None,
+        *,
+        flow: bool = False,
+        proves: bool = False,
     ) -> None:
         self.formulation = formulation
         self._proves = proves
+        self._backend = backend
         self._has_failed = False
-        self._fallbacks = [each for each in _FALLBACKS if proves and _is_fallback(formulation, *each)]
+        usable = approaches(formulation, backend)
+        untried = (each for each in _FALLBACKS if each[0] in usable and each != (usable[0], 0.0))
+        self._fallbacks = list(untried) if proves else []
         self.status = Status.OUT_OF_TIME
         self.rounds = 0
         self.families = self.keys = self.sources = np.zeros(0, np.intp)
@@ -76,7 +93,7 @@ class Generation:
         self._removals: dict[str, Counter[int]] = {name: Counter() for name in formulation.families}
         rows = self._record(seed)
         self._unit = _unit(formulation, rows)
-        self.model = _model(formulation, self._unit, "flow" if flow else "simplex")
+        self.model = self._new_model("flow" if flow else usable[0])
         self.model.add(rows)
 
     def solutions(
@@ -87,7 +104,7 @@ class Generation:
         If `status` ends as optimal, the last violates no row by enough to move the bound by `tolerance`.
         `unlimited` are columns that are known to be infinite, and so stay out of every row.
         """
-        boxes = list(_BOXES)
+        boxes = list(_BOXES if self._backend in (None, *DIRECT) else _BOXES[:_MODEST_BOXES])
         refinements = 0
         self.status = Status.OUT_OF_TIME
         while not runtime.expired():
@@ -98,6 +115,12 @@ class Generation:
             # Once a solver has failed on this program, the next one's word that it is unbounded counts for little.
             if solution.status is Status.UNBOUNDED and self._has_failed and self._fall_back():
                 continue
+            if solution.status is Status.UNBOUNDED:
+                held = len(self.keys)
+                if not self._has_ray(objective, runtime):
+                    if runtime.expired() or len(self.keys) > held or self._fall_back():
+                        continue
+                    solution = Solution.without_values(Status.FAILED)
             if solution.status in (Status.OPTIMAL, Status.INFEASIBLE):
                 yield solution
             if solution.status is not Status.OPTIMAL:
@@ -126,6 +149,9 @@ class Generation:
         sized_by_cones = self.formulation.sized_by_cones
         return DualCertificate(form, rows, solution.cone_duals, solution.sizes, self.model.easing, sized_by_cones)
 
+    def _new_model(self, approach: Approach) -> Model:
+        return new_model(self.formulation.columns, self.formulation.cone_rows, self._unit, approach, self._backend)
+
     def _maximize(self, objective: Floats, runtime: Runtime) -> Solution:
         self.rounds += 1
         runtime.advance(note=f"{len(self.keys):,} rows")
@@ -151,10 +177,10 @@ class Generation:
         """Hand the rows to the next fallback, and say whether there was one."""
         if not self._fallbacks:
             return False
-        method, share = self._fallbacks.pop(0)
+        approach, share = self._fallbacks.pop(0)
         self._has_failed = True
         failed = self.model
-        self.model = _model(self.formulation, self._unit, method)
+        self.model = self._new_model(approach)
         self.model.take_over(failed, share * (self.formulation.system.tolerance_scale(0.0) or self._unit))
         return True
 
@@ -166,6 +192,21 @@ class Generation:
             if not self._extend(solution.x, max(allowance, _BOX_TOLERANCE * box * self.model.unit), runtime, None):
                 break
         self.model.confine(np.inf)
+
+    def _has_ray(self, objective: Floats, runtime: Runtime) -> bool:
+        """Whether the objective rises along some direction that no row of the whole program stops."""
+        self.model.confine(1.0, receding=True)
+        try:
+            while not runtime.expired() and (ray := self._maximize(objective, runtime)).status is Status.OPTIMAL:
+                allowance = RAY_TOLERANCE * _FAR_ALONG * self.model.unit
+                trial = Trial(_FAR_ALONG * ray.x, allowance, True, runtime.expired, self.model.held)
+                if not (rows := self._record(self.formulation.violated(trial))):
+                    program = self.formulation.relaxation(objective, self.model.matrix, *self.model.limits())
+                    return not runtime.expired() and is_ray(program, np.append(ray.x, ray.auxiliary))
+                self.model.add(rows)
+            return False
+        finally:
+            self.model.confine(np.inf)
 
     def _extend(self, x: Floats, allowance: float, runtime: Runtime, unlimited: Indices | None) -> bool:
         """Add rows that `x` violates, and say whether there were any."""
@@ -237,19 +278,6 @@ class Generation:
         self.keys = np.append(self.keys, rows.keys)
         self.sources = np.append(self.sources, rows.sources)
         return rows
-
-
-def _model(formulation: Formulation, unit: float, method: str) -> Model:
-    if formulation.nonlinear or method == "interior":
-        from lipopt.solvers.lp.backends.clarabel import ConicModel
-
-        return ConicModel(formulation.columns, unit, formulation.cone_rows)
-    return (FlowModel if method == "flow" else RowModel)(formulation.columns, unit)
-
-
-def _is_fallback(formulation: Formulation, method: str, easing: float) -> bool:
-    """A program with cones starts on the interior-point method, and has no other."""
-    return not formulation.nonlinear or (method == "interior" and easing > 0)
 
 
 def _unit(formulation: Formulation, rows: Batch) -> float:

@@ -9,6 +9,7 @@ from lipopt._utils.validation import as_constant, assign
 from lipopt.errors import AssumptionError, InputError
 from lipopt.rules.smooth import SECOND_ORDER
 from lipopt.solvers.base import SideResult, Sides, Solver, check_limits
+from lipopt.solvers.lp.backends.names import DIRECT, as_backend
 from lipopt.system.bellman import BellmanSystem
 
 Form = Literal["points", "reduced", "path"]
@@ -26,13 +27,16 @@ _THREADED_VARIABLES = 1500
 
 @dataclass(frozen=True)
 class LP(Solver):
-    """Linear programs on HiGHS and cones on Clarabel, with rows generated as they are needed.
+    """The explicit programs on a numerical solver, with rows generated as they are needed.
 
     Parameters
     ----------
     form
         "points", "reduced" or "path". "auto" is the reduced form for an envelope class, and the point-value
         form for any other and for `bellman="equality"`.
+    backend
+        The name of any solver that cvxpy has installed, such as "SCIP" or "GLPK". It then solves every program, on
+        generated rows, and its answers pass the same checks. By default HiGHS and Clarabel share the work.
     tol
         Each bound is within this of the optimum, relative to the larger of its size and the largest reward.
         Anything below 1e-10 counts as that.
@@ -56,7 +60,7 @@ class LP(Solver):
         if self.form not in (forms := ("auto", *get_args(Form))):
             raise InputError(f"form must be one of {forms}, not {self.form!r}.")
         if self.backend is not None:
-            raise InputError(f"The backend {self.backend!r} is not available.")
+            assign(self, backend=as_backend(self.backend))
         assign(self, tol=max(as_constant("tol", self.tol), _FINEST_TOL))
         check_limits(self)
 
@@ -70,7 +74,7 @@ class LP(Solver):
     def _solve_all(self, systems: list[BellmanSystem]) -> list[SideResult]:
         require_room(systems[0])
         with Runtime(self.workers, self.time_limit, self.progress) as runtime:
-            if runtime.workers == 1 or not _worth_threads(systems[0]):
+            if runtime.workers == 1 or self.backend not in (None, *DIRECT) or not _worth_threads(systems[0]):
                 # Each side gets an equal share of the time that the earlier ones leave.
                 return [
                     self._solve(each, runtime.limited_to(runtime.remaining / (len(systems) - done)))
@@ -99,18 +103,18 @@ class LP(Solver):
         form: Form = self.form if self.form != "auto" else "points" if system.equality else "reduced"
         relaxation = _relaxation_beyond_envelope(system, form)
         if relaxation is None:
-            return solve_envelope(system, form, self.tol, runtime)
+            return solve_envelope(system, form, self.tol, runtime, self.backend)
         formulation = FORMS[form](system)
         has_envelope = bool(system.layers[0].envelopes)
         known = None
         if has_envelope and self.time_limit is not None:
             # The envelope is far quicker, and the answer at the time limit should be no wider than it.
             known = solve_envelope(
-                envelope_part(system), "reduced", self.tol, runtime.limited_to(runtime.remaining / 2)
+                envelope_part(system), "reduced", self.tol, runtime.limited_to(runtime.remaining / 2), self.backend
             )
-        result = solve_general(formulation, form, relaxation, self.tol, runtime)
+        result = solve_general(formulation, form, relaxation, self.tol, runtime, self.backend)
         if has_envelope and known is None and not result.converged:
-            known = solve_envelope(envelope_part(system), "reduced", self.tol, runtime)
+            known = solve_envelope(envelope_part(system), "reduced", self.tol, runtime, self.backend)
         if known is None or result.converged or result.bound <= known.bound:
             return result
         return SideResult(

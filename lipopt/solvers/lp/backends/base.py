@@ -65,6 +65,8 @@ class Model(ABC):
 
     Attributes
     ----------
+    keeps_basis
+        Whether its solutions are vertices, each reached from the last.
     held
         The columns that the solver sees, in its order. An idle column joins them with its first row.
     sizes
@@ -72,6 +74,8 @@ class Model(ABC):
     easing
         How far every row's limits have been moved outward, in units of Q.
     """
+
+    keeps_basis = False
 
     def __init__(self, columns: Columns, unit: float) -> None:
         self.columns = columns
@@ -83,6 +87,7 @@ class Model(ABC):
         self.held = np.flatnonzero(~columns.idle)
         self._blocks = [csr_array((0, len(columns)))]
         self._box = np.inf
+        self._receding = False
 
     @abstractmethod
     def maximize(self, objective: Floats, seconds: float, expired: Expired) -> Solution:
@@ -132,6 +137,7 @@ class Model(ABC):
         self._lower, self._upper = other._lower, other._upper
         self._blocks = [other.matrix]
         self._box = other._box
+        self._receding = other._receding
         self._added(self._scaled(self.matrix)[0], *self._scaled_limits())
 
     def slack_rows(self, x: Floats) -> Flags:
@@ -151,9 +157,13 @@ class Model(ABC):
     def confined(self) -> bool:
         return self._box < np.inf
 
-    def confine(self, box: float) -> None:
-        """Hold every variable within `box` units of the origin, so that an unbounded model has a solution to test."""
+    def confine(self, box: float, *, receding: bool = False) -> None:
+        """Hold every variable within `box` units of the origin, so that an unbounded model has a solution to test.
+
+        While `receding`, every finite limit counts as 0, and a solution is a direction that no row stops.
+        """
         self._box = box
+        self._receding = receding
         self._limits_changed()
 
     def refine(self, solution: Solution, allowance: float) -> bool:
@@ -191,7 +201,10 @@ class Model(ABC):
         if self.origin.any():
             lower, upper = _room(matrix, self.origin, lower, upper)
         with np.errstate(over="ignore"):
-            return lower / sizes / self.unit, upper / sizes / self.unit
+            return self._receded(lower / sizes / self.unit), self._receded(upper / sizes / self.unit)
+
+    def _receded(self, limits: Floats) -> Floats:
+        return np.where(np.isfinite(limits), 0.0, limits) if self._receding else limits
 
     def _scaled_limits(self) -> tuple[Floats, Floats]:
         return self._relative(self.matrix, *self.limits(), self.sizes)
@@ -201,7 +214,7 @@ class Model(ABC):
         origin = self.origin[self.held]
         gaps = (_settled(limit[self.held] - origin, np.abs(origin)) for limit in (columns.lower, columns.upper))
         with np.errstate(over="ignore"):
-            lower, upper = (gap / columns.units[self.held] / self.unit for gap in gaps)
+            lower, upper = (self._receded(gap / columns.units[self.held] / self.unit) for gap in gaps)
         return np.maximum(lower, np.minimum(upper, 0) - self._box), np.minimum(upper, np.maximum(lower, 0) + self._box)
 
     def _scaled_objective(self, objective: Floats) -> tuple[Floats, float]:
@@ -212,8 +225,11 @@ class Model(ABC):
 
     def _solution(self, status: Status, y: Floats, duals: Floats) -> Solution:
         x = np.clip(self.origin, self.columns.lower, self.columns.upper)
+        x[self.held] = self.origin[self.held]
+        if self._receding:
+            x[:] = 0.0
         with np.errstate(over="ignore"):
-            x[self.held] = self.origin[self.held] + self.unit * self.columns.units[self.held] * y
+            x[self.held] += self.unit * self.columns.units[self.held] * y
             return Solution(status, x, duals / self.sizes)
 
 

@@ -7,16 +7,15 @@ from typing import Any
 
 import clarabel
 import numpy as np
-from scipy.sparse import block_array, csc_array, csr_array, diags_array, eye_array, vstack
+from scipy.sparse import block_array, csc_array, csr_array, eye_array
 
-from lipopt._utils.arrays import Flags, Floats, Indices
+from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.interrupts import Expired, interruptibly
 from lipopt.certificates.duality.check import ConeProgram
 from lipopt.certificates.duality.cones import Cone, Exponential, Power, SecondOrder, Semidefinite
 from lipopt.errors import SolverError
-from lipopt.formulations.building.cone_rows import ConeRows
-from lipopt.formulations.building.rows import Columns
-from lipopt.solvers.lp.backends.base import Model, Solution, Status
+from lipopt.solvers.lp.backends.base import Solution, Status
+from lipopt.solvers.lp.backends.conic import ConicModel, StandardForm
 
 # A status is only a claim. An infinite bound is always valid, and the multipliers of any other are checked.
 _STATUSES = {
@@ -46,26 +45,7 @@ _LONG_ROW = 200
 _ACCURATE = 1e-7
 
 
-class ConicModel(Model):
-    """An interior-point method has no basis to keep, so each solve starts afresh."""
-
-    def __init__(self, columns: Columns, unit: float, cone_rows: ConeRows) -> None:
-        super().__init__(columns, unit)
-        self._cone_rows = cone_rows
-
-    def _added(self, scaled: csr_array, lower: Floats, upper: Floats) -> None:
-        pass
-
-    def _removed(self, rows: Indices) -> None:
-        pass
-
-    def _limits_changed(self) -> None:
-        pass
-
-    def slack_rows(self, x: Floats) -> Flags:
-        """None, because every round costs a whole solve, and the rows kept save rounds."""
-        return np.zeros(len(self.sizes), bool)
-
+class ClarabelModel(ConicModel):
     def refine(self, solution: Solution, allowance: float) -> bool:
         return False
 
@@ -95,37 +75,6 @@ class ConicModel(Model):
             raise SolverError(f"Clarabel ended with the status {found.status}, and no answer.")
         return replace(min(rough, key=lambda each: each[0])[1], accurate=False)
 
-    def _scaled_program(self, costs: Floats) -> ConeProgram:
-        """The held columns and then the auxiliary ones, in the solver's units."""
-        extra = self._cone_rows
-        free = np.full(len(extra.units), np.inf)
-        columns = np.append(self.held, len(self.columns) + np.arange(len(free)))
-        units = np.append(self.columns.units[self.held], extra.units)
-        linear = self._scaled(self.matrix)[0]
-        linear = csr_array((linear.data, linear.indices, linear.indptr), (len(self.sizes), len(columns)))
-        row_lower, row_upper = self._scaled_limits()
-        lower, upper = self._scaled_column_limits()
-        return ConeProgram(
-            objective=np.append(costs, np.zeros(len(free))),
-            matrix=csr_array(vstack([linear, extra.matrix[:, columns] @ diags_array(units)], format="csr")),
-            row_lower=np.append(row_lower, extra.lower / self.unit),
-            row_upper=np.append(row_upper, extra.upper / self.unit),
-            lower=np.append(lower, -free),
-            upper=np.append(upper, free),
-            units=np.ones(len(columns)),
-            cones=extra.cones,
-        )
-
-    def _unscaled(self, status: Status, y: Floats, duals: Floats) -> Solution:
-        if status is Status.INFEASIBLE:
-            y = np.zeros_like(y)
-        units = self._cone_rows.units
-        return replace(
-            self._solution(status, y[: len(self.held)], duals[: len(self.sizes)]),
-            auxiliary=self.unit * units * y[len(self.held) :][: len(units)],
-            cone_duals=duals[len(self.sizes) :],
-        )
-
 
 def _with_levels(program: ConeProgram, rows: Indices) -> ConeProgram:
     """The same program with a variable for the level of each of `rows`, which takes that row's limits."""
@@ -145,35 +94,23 @@ def _with_levels(program: ConeProgram, rows: Indices) -> ConeProgram:
 
 def _run(program: ConeProgram, options: dict[str, Any], expired: Expired) -> tuple[Any, Floats]:
     """Clarabel's own result, and a multiplier for each row of `program`."""
-    count, width = program.matrix.shape
-    # The variables' limits are rows too, after the program's own.
-    matrix = csr_array(vstack([program.matrix, eye_array(width)], format="csr"))
-    lower = np.append(program.row_lower, program.lower)
-    upper = np.append(program.row_upper, program.upper)
-    in_cones = np.arange(program.linear_rows, count)
-    linear = ~np.isin(np.arange(len(lower)), in_cones)
-    equal = np.flatnonzero(linear & (lower == upper))
-    floored = np.flatnonzero(linear & (lower < upper) & (lower > -np.inf))
-    capped = np.flatnonzero(linear & (lower < upper) & (upper < np.inf))
-    rows = np.concatenate([equal, floored, capped, in_cones])
-    signs = np.repeat([1.0, -1.0, 1.0], [len(equal), len(floored), len(capped) + len(in_cones)])
-    cones = [clarabel.ZeroConeT(len(equal)), clarabel.NonnegativeConeT(len(floored) + len(capped))]
-
+    form = StandardForm.of(program)
+    cones = [clarabel.ZeroConeT(form.equalities), clarabel.NonnegativeConeT(form.inequalities)]
     settings = clarabel.DefaultSettings()
     for name, value in (_USUAL | options).items():
         setattr(settings, name, value)
     solver = clarabel.DefaultSolver(
-        csc_array((width, width)),
-        -program.objective,
-        csc_array(diags_array(signs) @ matrix[rows]),
-        np.where(signs > 0, upper[rows], -lower[rows]),
+        csc_array((len(form.objective),) * 2),
+        -form.objective,
+        csc_array(form.matrix),
+        form.limits,
         [*cones, *map(_clarabel_cone, program.cones)],
         settings,
     )
     stopped = threading.Event()
     solver.set_termination_callback(lambda _: stopped.is_set())
     found = interruptibly(solver.solve, stopped.set, expired)
-    return found, np.bincount(rows, signs * np.array(found.z), len(lower))[:count].astype(np.float64)
+    return found, form.multipliers(np.array(found.z))
 
 
 def _clarabel_cone(cone: Cone) -> Any:

@@ -43,6 +43,8 @@ _PIVOTS_PER_ROW = 10
 
 
 class _HighsModel(Model):
+    keeps_basis = True
+
     def __init__(self, columns: Columns, unit: float, sense: str) -> None:
         super().__init__(columns, unit)
         self._highs = Highs(sense)
