@@ -53,17 +53,22 @@ class TreeSearch:
             runtime.map(lambda build: build(), builders)
         self._tree = anchor_tree(metric, anchors)
         self._groups = anchors.remember(("groups", metric), lambda: groups_of(self._tree))
-        packets = partition_of(metric, queries)
+        self._cost: MetricCost | None = None
+        self._heights: Heights | None = None
+        self._fixed_q: Floats | None = None
+        self.repack(queries)
+
+    def repack(self, queries: Points) -> None:
+        """Turn to `queries` that have nothing to do with the earlier ones."""
+        packets = partition_of(self._metric, queries)
         self._order = packets.order
         self._edges = packets.edges
         self._hints = np.full(len(queries), -1, np.intp)
         # A chunk must outlast the waking of a thread. A packet costs more in high dimension, up to the whole tree.
         least = max(_CHUNK_EFFORT // len(self._tree.scales) ** 2, _CHUNK_COORDINATES // self._tree.points.size)
-        self._chunks = runtime.chunks(len(self._edges) - 1, least)
+        self._chunks = self._runtime.chunks(len(self._edges) - 1, least)
         self._queries = queries
-        self._coordinates = in_packets(metric, queries)
-        self._cost: MetricCost | None = None
-        self._heights: Heights | None = None
+        self._coordinates = in_packets(self._metric, queries)
 
     def shortlist_length(self, queries: Points) -> int:
         # The slower a search is, the more a longer list saves.
@@ -72,7 +77,7 @@ class TreeSearch:
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         tree = self._tree
         runtime = self._runtime
-        if tree.points.size >= _LARGE_TREE and queries is self._queries:
+        if tree.points.size >= _LARGE_TREE and queries is self._queries and q is not self._fixed_q:
             live = np.flatnonzero(q < np.inf)
             if 0 < len(live) < _WORTH_REBUILDING * len(q) and len(live) < len(queries):
                 smaller = TreeSearch(self._metric, self._anchors[live], queries, runtime)
@@ -81,7 +86,11 @@ class TreeSearch:
         if cost is not self._cost and cost != self._cost:
             self._cost = cost
             self._form = _form_of(cost, self._metric, self._anchors)
-        self._heights = heights = heights_of(tree, q, self._heights)
+        if self._heights is None or q is not self._fixed_q:
+            self._heights = heights_of(tree, q, self._heights)
+            # A read-only q that owns its memory cannot have changed by the next call.
+            self._fixed_q = q if q.flags.owndata and not q.flags.writeable else None
+        heights = self._heights
         given = tree, self._groups, heights, heights.least.take(self._groups.members), self._form
         if queries is not self._queries:
             self._queries = queries

@@ -27,7 +27,7 @@ class Cells:
 
     @staticmethod
     def usual_nodes(state_dims: int) -> int:
-        return 1_200_000 // max(state_dims, 2)
+        return 800_000 // max(state_dims, 2)
 
     def has_room(self, nodes: int) -> bool:
         return nodes < self._budget

@@ -1,10 +1,11 @@
 """A graph of boxes, its values on both sides, and where its worst paths run."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt.certificates.check import steps_from
 from lipopt.certificates.reach import NOWHERE, Cuts, ReachCertificate, exit_values, unbounded_nodes
 from lipopt.solvers.minplus.single_successor import path_values
@@ -86,13 +87,14 @@ class SolvedGraph:
         return float(self.bounds.sum())
 
     @property
-    def at_cap(self) -> bool:
-        """Whether a bound is about where the reward range alone puts it."""
+    def at_caps(self) -> Flags:
+        """Whether each bound is about where the ranges alone put it, (2,)."""
         horizon = self._expander.reach.horizon
-        caps = np.where(
-            horizon.caps[:, 0] == np.inf, self._expander.stand_in * horizon.length / STAND_IN * 10, horizon.caps[:, 0]
-        )
-        return bool((self.bounds >= caps - 0.01 * self.width).any())
+        # Well beyond what logged rewards add up to, a bound rests on the stand-in for an infinite cap.
+        unbounded = 10 * self._expander.stand_in / STAND_IN * horizon.length
+        caps = np.nan_to_num(horizon.caps[:, 0], posinf=unbounded)
+        stuck: Flags = self.bounds >= caps - 0.01 * self.width
+        return stuck
 
     def _link(self, first: int) -> _Linked:
         graph, reach = self.graph, self._expander.reach
@@ -101,7 +103,10 @@ class SolvedGraph:
         outcomes = reach.model.outcomes(graph.expansion.limits[batch].T)
         sources = outcomes.sources
         moved = entries[sources]
-        counts, successors = self._successors(outcomes.pieces, moved)
+        counts, successors = successors_of(graph.cuts, outcomes.pieces, moved, self._edges_left)
+        self._edges_left -= len(successors)
+        if self._edges_left < 0:
+            raise TooManyEdgesError
         # The next search from an entry further down is shorter. Two pieces need one entry for both.
         alone = np.bincount(sources)[sources] == 1
         entries[sources[alone]] = moved[alone]
@@ -112,22 +117,6 @@ class SolvedGraph:
         image_sizes[sources] = self._expander.sizes(outcomes.pieces)
         degrees = np.bincount(sources, counts, len(entries)).astype(np.intp)
         return _Linked(outcomes.rewards, exits, image_sizes, degrees, successors)
-
-    def _successors(self, pieces: Box, entries: Numbers) -> tuple[Indices, Numbers]:
-        """How many nodes each piece meets, and those nodes."""
-        cuts, count = self.graph.cuts, len(entries)
-        pieces = Box(*map(np.ascontiguousarray, pieces))
-        counts, stack = np.zeros(count, np.intp), np.empty(len(cuts.axes) + 1, np.int32)
-        lists, first, room = [np.zeros(0, np.int32)], 0, 8 * count
-        while first < count:
-            found = np.empty(room, np.int32)
-            stop = kernels.find_successors(cuts, pieces, entries, first, count, stack, counts, found)
-            lists.append(found[: counts[first:stop].sum()])
-            self._edges_left -= len(lists[-1])
-            if self._edges_left < 0:
-                raise TooManyEdgesError
-            first, room = stop, 2 * room
-        return counts, np.concatenate(lists)
 
     def settle(self, accuracy: float) -> None:
         """Bring the values within `accuracy` of the graph's own, or as near as the time limit allows."""
@@ -213,6 +202,23 @@ class SolvedGraph:
         return ReachCertificate(
             graph.nodes.take(np.flatnonzero(kept)), graph.times[kept], branches, cuts, values[:, kept]
         )
+
+
+def successors_of(cuts: Cuts, pieces: Box, entries: Numbers, most: float = math.inf) -> tuple[Indices, Numbers]:
+    """How many nodes each piece meets, and those nodes. It stops short once it has found more than `most`."""
+    count = len(entries)
+    counts = np.zeros(count, np.intp)
+    stack = np.empty(len(cuts.axes) + 1, np.int32)
+    lists = [np.zeros(0, np.int32)]
+    first = 0
+    room = 8 * count
+    while first < count and sum(map(len, lists)) <= most:
+        found = np.empty(room, np.int32)
+        stop = kernels.find_successors(cuts, pieces, entries, first, count, stack, counts, found)
+        lists.append(found[: counts[first:stop].sum()])
+        first = stop
+        room *= 2
+    return counts, np.concatenate(lists)
 
 
 def renumbered(places: Numbers, numbers: Numbers | Indices) -> Numbers:

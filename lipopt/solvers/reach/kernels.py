@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt._utils.jit import inlined, kernel
 from lipopt.certificates.reach import NOWHERE, Branches, Cuts
 from lipopt.system.step import Box, Numbers
@@ -58,6 +58,28 @@ class Backup(NamedTuple):
     @staticmethod
     def empty(branches: int) -> "Backup":
         return Backup(np.empty(branches), np.empty(branches), np.empty(branches, np.int32))
+
+
+@kernel
+def choose_listed(
+    anchors: Floats, q: Floats, weights: Floats, closes: Flags, points: Floats, lists: Numbers, limit: int, best: Indices
+) -> None:
+    """Put in `best` the anchor of each point's list for `limit` with the least q plus distance.
+
+    The distance is a sum of weighted Euclidean lengths, each of which ends at a coordinate that `closes` marks.
+    """
+    for point in range(len(points)):
+        least = np.inf
+        for place in range(lists.shape[2]):
+            anchor = lists[point, limit, place]
+            value, square = q[anchor], 0.0
+            for axis in range(len(weights)):
+                square += (weights[axis] * (points[point, axis] - anchors[anchor, axis])) ** 2
+                if closes[axis]:
+                    value, square = value + np.sqrt(square), 0.0
+            if value < least:
+                least = value
+                best[point] = anchor
 
 
 @kernel
@@ -195,7 +217,7 @@ class Groups(NamedTuple):
     hulls : m boxes
         Around the parts of the pieces that fall in each group.
     sizes : (m,)
-        The largest weighted width of each hull, times the group's urgency.
+        The largest weighted width of each hull.
     spans : (m, 2)
         Where in `members` each group's pieces are listed.
     members
@@ -211,7 +233,7 @@ class Groups(NamedTuple):
 
 
 @kernel
-def partition(pieces: Box, urgencies: Floats, weights: Floats, finest: float, groups: Groups, cuts: Cuts) -> int:
+def partition(pieces: Box, weights: Floats, finest: float, groups: Groups, cuts: Cuts) -> int:
     """Halve the largest hulls until the space in `groups` is used or all are `finest`, and return their number.
 
     The first group must hold every piece.
@@ -246,12 +268,7 @@ def partition(pieces: Box, urgencies: Floats, weights: Floats, finest: float, gr
                 half = count if above else group
                 _fill_half(pieces, groups, group, half, used if above else groups.spans[group, 0], axis, position)
                 widest = _widest_axis(groups.hulls, half, weights)
-                urgency = 0.0
-                for member in range(groups.spans[half, 0], groups.spans[half, 1]):
-                    urgency = max(urgency, urgencies[groups.members[member]])
-                groups.sizes[half] = (
-                    urgency * weights[widest] * (groups.hulls.high[half, widest] - groups.hulls.low[half, widest])
-                )
+                groups.sizes[half] = weights[widest] * (groups.hulls.high[half, widest] - groups.hulls.low[half, widest])
                 groups.slots[half] = 2 * cut + above
                 cuts.children[cut, above] = ~half
             used = groups.spans[count, 1]

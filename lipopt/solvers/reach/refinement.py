@@ -16,7 +16,7 @@ from lipopt.solvers.reach.tubes import Tubes
 from lipopt.system.reachability import ReachProblem
 
 # Each kind of graph gets this part of its budget before they are compared.
-_TRIAL_SHARE = 1 / 16
+_TRIAL_SHARE = 1 / 64
 # A graph this small says little about a larger one.
 _FEWEST_TO_JUDGE = 4096
 # Boxes this large beside their images still set the width, however little the last rounds gained. At the reward
@@ -136,4 +136,4 @@ class _Run:
             return True
         if self._nodes < _FEWEST_TO_JUDGE or self.gain > self._tol * best.width:
             return False
-        return self._latest.coarseness(visits) < (_COARSE_AT_CAP if best.at_cap else _COARSE)
+        return self._latest.coarseness(visits) < (_COARSE_AT_CAP if best.at_caps.any() else _COARSE)
