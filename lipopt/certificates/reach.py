@@ -65,8 +65,13 @@ class Branches(NamedTuple):
     known_rewards: Floats
     entries: Numbers
 
-    def take(self, which: Indices | Flags | slice) -> "Branches":
-        return Branches(*(array[which] for array in self))  # type: ignore[arg-type]
+    def take(self, which: Indices) -> "Branches":
+        arrays: list[Any] = [array.take(which, axis=0) for array in self]
+        return Branches(*arrays)
+
+    def batch(self, first: int) -> "Branches":
+        """The `BATCH` branches from number `first` on."""
+        return self.take(np.arange(first, min(first + BATCH, len(self.owners))))
 
     def limits(self, model: StepModel, nodes: Box) -> Floats:
         """The limits (k, b) of each step."""
@@ -181,7 +186,7 @@ def _require_well_formed(reach: ReachProblem, certificate: ReachCertificate) -> 
 def _checked_steps(reach: ReachProblem, certificate: ReachCertificate, first: int) -> Steps:
     """A batch of branches from number `first` on. It refuses a graph that loses a next state."""
     model, horizon, nodes = reach.model, reach.horizon, certificate.nodes
-    branches = certificate.branches.take(slice(first, first + BATCH))
+    branches = certificate.branches.batch(first)
     limits = branches.limits(model, nodes)
     if np.isnan(limits).any():
         raise VerificationError("A step of the certificate is not a number.")

@@ -90,6 +90,7 @@ class ReachBounds(Bounds):
         advice = {
             "tolerance": "More nodes would gain little. More data on the policy's paths, or narrower slopes, would",
             "nodes": "It used its budget, so more nodes may help: raise Reach(nodes=)",
+            "edges": "Its boxes are already far smaller than the log's gaps, so more data would help most",
             "time": "It ran out of time, so more nodes may help: raise time_limit",
         }[search.stop]
         lines = [f"graph: {len(self.graph.times):,} boxes, as {search.boxes}{gained}. {advice}"]

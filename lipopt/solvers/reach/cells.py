@@ -12,22 +12,28 @@ from lipopt.system.step import Box
 
 # The cells reach this many times the log's extent beyond it. Each doubling costs only a few more of them.
 _SPANS = 4.0
-_GROWTH = 0.4
 _FIRST_CELLS = 256
-_ACCURACY = 1e-3
+# The part of the cells that a round splits. Smaller rounds place them a little better, and take longer in all.
+_GROWTH = 0.4
+# Steps along the worst paths for each cell, to choose which to split.
+_EFFORT = 2
+# While the graph still grows, its values need be known only to this part of its width.
+_ACCURACY = 0.01
 
 
 class Cells:
     """Refines the partition where the worst paths pass through large cells."""
 
     def __init__(self, expander: Expander, budget: int) -> None:
-        self.expander, self._budget = expander, budget
+        self.expander = expander
+        self._budget = budget
         self._frame = expander.frame(_SPANS)
         self._starts = len(expander.reach.starts)
 
     @staticmethod
     def usual_nodes(state_dims: int) -> int:
-        return 800_000 // max(state_dims, 2)
+        """The default budget, which takes about ten seconds."""
+        return 760_000 // max(state_dims, 2)
 
     def has_room(self, nodes: int) -> bool:
         return nodes < self._budget
@@ -47,9 +53,10 @@ class Cells:
             graph = self._split(graph, np.flatnonzero(chosen))[0]
         return SolvedGraph(self.expander, graph, math.inf, np.zeros((2, len(graph))))
 
-    def refined(self, solved: SolvedGraph, visits: Floats) -> SolvedGraph | None:
+    def refined(self, solved: SolvedGraph) -> SolvedGraph | None:
         """A finer graph, or None if no split can help."""
         graph = solved.graph
+        visits = solved.visits(_EFFORT * len(graph))
         flow = np.bincount(graph.expansion.branches.owners, visits.sum(axis=0), len(graph))
         visited = np.flatnonzero(flow)
         boxes = graph.nodes.take(visited)

@@ -102,8 +102,7 @@ class Expander:
         limits = np.empty(rows.shape)
 
         def bound(first: int) -> None:
-            batch = slice(first, first + BATCH)
-            limits[batch] = branches.take(batch).limits(model, nodes).T
+            limits[first : first + BATCH] = branches.batch(first).limits(model, nodes).T
 
         self.runtime.map(bound, range(0, count, BATCH))
         model.require_uncrossed(limits, rows)

@@ -14,12 +14,20 @@ from lipopt.solvers.reach.expansion import STAND_IN, Expander, Expansion
 from lipopt.solvers.reach.kernels import Backup, Links
 from lipopt.system.step import BATCH, Box, Numbers
 
+# An exact evaluation costs about as much as this many sweeps.
 _SWEEPS_PER_EVALUATION = 3
-_WOBBLE = 1.0
-_PATH_STEPS = 3
-_EFFORT = 2
+# A change below this part of the values is their own rounding.
 _LAST_PLACES = 1e-13
-_EDGES_PER_NODE = 64
+# Nearly worst paths are followed for this many times 1 / (1 − γ) steps, after which 5% of the discount is left.
+_PATH_STEPS = 3
+_FEWEST_PATHS = 64
+# Steps that show how the paths spread over time and box sizes, if not over single boxes.
+_SURVEY_EFFORT = 100_000
+# How far a path strays from the worst, as in `kernels.walk`. Both half and twice this gave wider intervals.
+_WOBBLE = 1.0
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+# An image usually meets about ten nodes. Far more means boxes much smaller than the gaps in the log.
+_EDGES_PER_NODE = 48
 
 
 class Graph(NamedTuple):
@@ -152,14 +160,14 @@ class SolvedGraph:
                 successors[owners] = leaders
                 values[:] = path_values(steps, successors, horizon.gamma)
 
-    def visits(self) -> Floats:
-        """The discounted flow (2, b) through each branch along nearly worst paths."""
+    def visits(self, effort: int = _SURVEY_EFFORT) -> Floats:
+        """The discounted flow (2, b) through each branch along nearly worst paths, from `effort` steps a side."""
         reach = self._expander.reach
         horizon = reach.horizon
         steps = horizon.steps or int(_PATH_STEPS * horizon.length)
-        count = max(_EFFORT * len(self.graph) // steps, 64)
+        count = max(min(effort, 16 * len(self.graph)) // steps, _FEWEST_PATHS)
         # Evenly spaced quantiles give each start its share of the paths. The offset changes from graph to graph.
-        quantiles = (np.arange(count) + len(self.graph) * 0.6180339887 % 1) / count
+        quantiles = (np.arange(count) + len(self.graph) * _GOLDEN_RATIO % 1) / count
         starts = np.searchsorted(reach.weights.cumsum()[:-1], quantiles)
         visits = np.zeros(self._rewards.shape)
 
@@ -170,9 +178,9 @@ class SolvedGraph:
         self._expander.runtime.map(walk, range(2))
         return visits / count
 
-    def coarseness(self, visits: Floats) -> float:
+    def coarseness(self) -> float:
         """The size of the boxes on the worst paths over that of their images. Near 0, the log's gaps set the width."""
-        flow = visits.sum(axis=0) * (self._image_sizes > 0)
+        flow = self.visits().sum(axis=0) * (self._image_sizes > 0)
         used = np.flatnonzero(flow)
         owners = self.graph.expansion.branches.owners[used]
         ratios = self._expander.sizes(self.graph.nodes.take(owners)) / self._image_sizes[used]
@@ -180,28 +188,35 @@ class SolvedGraph:
 
     def certificate(self) -> ReachCertificate:
         """The part of the graph that the starts can reach, with true infinities in place of their stand-ins."""
-        from scipy.sparse import csr_array
-
-        graph, links, reach = self.graph, self.links, self._expander.reach
+        graph, links, horizon = self.graph, self.links, self._expander.reach.horizon
         branches = graph.expansion.branches
-        ones = np.ones(len(links.successors))
-        edges = csr_array((ones, links.successors, links.edge_starts[links.branch_starts]), (len(graph), len(graph)))
-        kept = np.isfinite(steps_from(np.arange(len(reach.starts)), edges))
-
         values = self.values.copy()
-        for side in np.flatnonzero(reach.horizon.caps[:, 0] == np.inf):
+        for side in np.flatnonzero(horizon.caps[:, 0] == np.inf):
             sources = np.arange(len(branches.owners)).repeat(np.diff(links.edge_starts))
             infinite = np.maximum(self._rewards[side], self._exits[side]) == np.inf
-            caps = reach.horizon.caps[side, graph.times]
+            caps = horizon.caps[side, graph.times]
             values[side, unbounded_nodes(branches.owners, sources, links.successors, infinite, caps)] = np.inf
+        whole = ReachCertificate(graph.nodes, graph.times, branches, graph.cuts, values)
+        # A tube holds nothing that the starts cannot reach.
+        return _restricted(whole, self._reachable()) if self._cyclic else whole
 
-        numbers = np.where(kept, kept.cumsum() - 1, ~NOWHERE).astype(np.int32)
-        branches = branches.take(kept[branches.owners])
-        branches = branches._replace(owners=numbers[branches.owners], entries=renumbered(branches.entries, numbers))
-        cuts = graph.cuts._replace(children=renumbered(graph.cuts.children, numbers))
-        return ReachCertificate(
-            graph.nodes.take(np.flatnonzero(kept)), graph.times[kept], branches, cuts, values[:, kept]
-        )
+    def _reachable(self) -> Flags:
+        from scipy.sparse import csr_array
+
+        links, count = self.links, len(self.graph)
+        row_starts = links.edge_starts[links.branch_starts]
+        edges = csr_array((np.ones(len(links.successors)), links.successors, row_starts), (count, count))
+        return np.isfinite(steps_from(np.arange(len(self._expander.reach.starts)), edges))
+
+
+def _restricted(whole: ReachCertificate, kept: Flags) -> ReachCertificate:
+    """A certificate with only the nodes that are `kept` (N,). The places of the others lead nowhere."""
+    numbers = np.where(kept, kept.cumsum() - 1, ~NOWHERE).astype(np.int32)
+    branches = whole.branches.take(np.flatnonzero(kept[whole.branches.owners]))
+    branches = branches._replace(owners=numbers[branches.owners], entries=renumbered(branches.entries, numbers))
+    cuts = whole.cuts._replace(children=renumbered(whole.cuts.children, numbers))
+    nodes = whole.nodes.take(np.flatnonzero(kept))
+    return ReachCertificate(nodes, whole.times[kept], branches, cuts, whole.values[:, kept])
 
 
 def successors_of(cuts: Cuts, pieces: Box, entries: Numbers, most: float = math.inf) -> tuple[Indices, Numbers]:

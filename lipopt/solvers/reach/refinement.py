@@ -15,8 +15,8 @@ from lipopt.solvers.reach.solver import Reach, Search
 from lipopt.solvers.reach.tubes import Tubes
 from lipopt.system.reachability import ReachProblem
 
-# Each kind of graph gets this part of its budget before they are compared.
-_TRIAL_SHARE = 1 / 64
+# Each kind of graph gets at least this part of its budget before they are compared.
+_TRIAL_SHARE = 1 / 100
 # A graph this small says little about a larger one.
 _FEWEST_TO_JUDGE = 4096
 # Boxes this large beside their images still set the width, however little the last rounds gained. At the reward
@@ -41,9 +41,9 @@ def refine(options: Reach, reach: ReachProblem, runtime: Runtime) -> Search:
     history: list[Floats] = []
     runs = []
     for kind, budget in zip(kinds, budgets, strict=True):
-        runs.append(_Run(kind(expander, budget), budget, options.tol, history))
+        runs.append(_Run(kind(expander, budget), options.tol, history))
         runs[-1].advance(max(_TRIAL_SHARE * budget, _FEWEST_TO_JUDGE))
-        if runs[-1].stop in ("tolerance", "time"):
+        if runs[-1].stop == "time" or (runs[-1].stop == "tolerance" and not runs[-1].best.at_caps.any()):
             break
     winner = min(runs, key=lambda run: run.best.width)
     runs.clear()
@@ -79,9 +79,12 @@ class _Run:
         Why it has stopped for good, or None.
     """
 
-    def __init__(self, builder: Cells | Tubes, budget: int, tol: float, history: list[Floats]) -> None:
-        self._builder, self._budget, self._tol, self._history = builder, budget, tol, history
-        self._runtime, self._reach = builder.expander.runtime, builder.expander.reach
+    def __init__(self, builder: Cells | Tubes, tol: float, history: list[Floats]) -> None:
+        self._builder = builder
+        self._tol = tol
+        self._history = history
+        self._runtime = builder.expander.runtime
+        self._starts = len(builder.expander.reach.starts)
         self._widths: dict[int, float] = {}
         self.name = type(builder).__name__.lower()
         self.stop: str | None = None
@@ -97,24 +100,22 @@ class _Run:
     def advance(self, nodes: float) -> None:
         """Refine until the graph has `nodes`, or there is a reason to stop."""
         while self.stop is None:
-            visits = self._latest.visits()
-            if self._converged(visits):
+            if self._converged():
                 self.stop = "tolerance"
             elif self._runtime.expired():
                 self.stop = "time"
+            elif not self._builder.has_room(self._nodes):
+                self.stop = "nodes"
             elif self._nodes >= nodes:
                 return
             else:
-                self._grow(visits)
+                self._grow()
 
-    def _grow(self, visits: Floats) -> None:
-        if not self._builder.has_room(self._nodes):
-            self.stop = "nodes"
-            return
+    def _grow(self) -> None:
         try:
-            finer = self._builder.refined(self._latest, visits)
+            finer = self._builder.refined(self._latest)
         except TooManyEdgesError:
-            self.stop = "nodes"
+            self.stop = "edges"
             return
         if finer is None:
             self.stop = "tolerance"
@@ -122,18 +123,19 @@ class _Run:
             self._record(finer)
 
     def _record(self, solved: SolvedGraph) -> None:
-        self._latest, self._nodes = solved, len(solved.graph) - len(self._reach.starts)
+        self._latest = solved
+        self._nodes = len(solved.graph) - self._starts
         if solved.width <= self.best.width:
             self.best = solved
         self._widths[self._nodes] = self.best.width
         self._history.append(min([self.best.bounds, *self._history[-1:]], key=sum))
         self._runtime.advance(note=f"{self._nodes:,} {self.name}, width {self._history[-1].sum():.4g}")
 
-    def _converged(self, visits: Floats) -> bool:
+    def _converged(self) -> bool:
         best = self.best
         # On an exact log the width falls for ever, so it is also judged beside the return itself.
         if best.width <= self._tol**2 / 4 * np.abs(best.bounds).max():
             return True
         if self._nodes < _FEWEST_TO_JUDGE or self.gain > self._tol * best.width:
             return False
-        return self._latest.coarseness(visits) < (_COARSE_AT_CAP if best.at_caps.any() else _COARSE)
+        return self._latest.coarseness() < (_COARSE_AT_CAP if best.at_caps.any() else _COARSE)

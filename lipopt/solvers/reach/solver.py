@@ -22,7 +22,7 @@ class Search(NamedTuple):
     boxes
         The kind of graph: "cells" or "tubes".
     stop
-        "tolerance", "nodes" or "time".
+        Why it stopped: "tolerance", "time", or the budget of "nodes" or of "edges".
     gain
         What the last fourfold growth of the graph took off the width.
     history : (rounds, 2)

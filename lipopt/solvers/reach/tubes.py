@@ -59,7 +59,7 @@ class Tubes:
     def first(self) -> SolvedGraph:
         return self._built(np.sqrt(self._discounts(_TAIL)), math.inf)
 
-    def refined(self, solved: SolvedGraph, visits: Floats) -> SolvedGraph | None:
+    def refined(self, solved: SolvedGraph) -> SolvedGraph | None:
         """A finer graph, or None if no box of the last one was worth splitting."""
         if self._saturated:
             return None
@@ -67,9 +67,9 @@ class Tubes:
         rounds = math.ceil(math.log(self._budget / self._wanted, _GROWTH) - 0.25)
         self._wanted *= (self._budget / self._wanted) ** (1 / max(rounds, 1))
 
-        return self._built(self._portions(solved, visits), self._budget)
+        return self._built(self._portions(solved), self._budget)
 
-    def _portions(self, solved: SolvedGraph, visits: Floats) -> Floats:
+    def _portions(self, solved: SolvedGraph) -> Floats:
         """Each time's part of the next tube's boxes, up to a factor.
 
         A time's loss is its flow times the size of its boxes, which falls as a root of their number. So the best
@@ -80,7 +80,7 @@ class Tubes:
         node_times = np.arange(len(counts)).repeat(counts)
         stuck = solved.at_caps
         lopsided = stuck[0] != stuck[1]
-        counted = visits[~stuck if lopsided else slice(None)].mean(axis=0)
+        counted = solved.visits()[~stuck if lopsided else slice(None)].mean(axis=0)
         flows = np.bincount(node_times[solved.graph.expansion.branches.owners], counted, len(counts))
         going = flows / (horizon.gamma ** np.arange(len(counts))).clip(min=np.finfo(float).tiny)
 
