@@ -16,6 +16,9 @@ from lipopt.results.report import Report, Table
 from lipopt.results.summary import at_least, guarantee, standing_assumptions
 from lipopt.solvers.base import SolverLike
 
+# Graphs of so many nodes in all take a second or two.
+_QUICK_NODES = 100_000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Report):
@@ -110,7 +113,7 @@ def compare(
     problems: Mapping[str, Problem | Bounds],
     *,
     solver: SolverLike = "auto",
-    find_scale: bool = True,
+    find_scale: bool | None = None,
     client: Any = None,
 ) -> Comparison:
     """Bound several policies' returns, and name a winner only if its interval lies above all the others.
@@ -124,7 +127,7 @@ def compare(
         As for `solve`.
     find_scale
         Whether to find the largest scale at which a winner still wins. That takes about a dozen further
-        solves for each rival.
+        solves for each rival. By default it is found, unless the reach solver needed large graphs.
     client : dask.distributed.Client, optional
         Spreads the solves over a cluster.
 
@@ -146,7 +149,9 @@ def compare(
         results = tasks.gather([tasks.submit(_without_problem, handle) for handle in handles.values()])
         bounds = {name: replace(result, problem=named[name]) for name, result in zip(named, results, strict=True)}
         comparison = Comparison(bounds, 1 - risk if risk else None)
-        if (winner := comparison.winner) is None or not find_scale:
+        nodes = sum(result.statistics.get("nodes", 0) for result in results)
+        wanted = nodes <= _QUICK_NODES if find_scale is None else find_scale
+        if (winner := comparison.winner) is None or not wanted:
             return comparison
         leads = [tasks.submit(_lead_scale, handles[winner], handles[rival]) for rival in named if rival != winner]
         return replace(comparison, winner_scale=min(tasks.gather(leads)))
@@ -191,4 +196,4 @@ def _lead_scale(better: Bounds, worse: Bounds) -> float | None:
         second = first and behind.point(scale)
         return None if first is None or second is None else lead(first, second)
 
-    return largest_scale(margin, {1.0: lead(better, worse)})
+    return largest_scale(margin, {1.0: lead(better, worse)}, max(ahead.tolerance, behind.tolerance))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from lipopt.api import solve, solve_again
 from lipopt.errors import AssumptionError, InputError
 from lipopt.methods.bellman.bounds import BellmanBounds
+from lipopt.methods.reach.method import uses_reach
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds
 from lipopt.solvers.base import SolverLike
@@ -23,6 +24,8 @@ FLOOR_STEP = 1.01
 """The ratio to within which a search places the smallest scale that passes."""
 
 _SCALE_TOLERANCE = 1e-5
+# The reach solver's own tolerance leaves the scale about this uncertain, and each of its solves takes seconds.
+_REACH_SCALE_TOLERANCE = 0.02
 _WORTH_SAMPLING = 1000
 _SAMPLE_STRIDE = 11
 # A default curve has this many scales, and a search for one scale tries about as many.
@@ -127,6 +130,9 @@ class Scaling:
         problem = self.problem
         if len(problem.data) < _WORTH_SAMPLING or problem.risk or not is_nested(problem):
             return None
+        if uses_reach(problem, self.solver):
+            # Its refutations come before any search, and are quick.
+            return None
         # The system's policy keeps the atoms that the whole log settled.
         return Scaling(problem.replace(data=problem.data[::_SAMPLE_STRIDE], policy=self.system.policy), self.solver)
 
@@ -135,6 +141,11 @@ class Scaling:
         """The problem's Bellman system at some scale."""
         known = (bounds.system for bounds in self.solved.values() if isinstance(bounds, BellmanBounds))
         return next(known, None) or build_system(self.problem)
+
+    @property
+    def tolerance(self) -> float:
+        """The relative precision to which a search for a scale is worth taking."""
+        return _REACH_SCALE_TOLERANCE if uses_reach(self.problem, self.solver) else _SCALE_TOLERANCE
 
     def point(self, scale: float) -> Ends | None:
         """The interval at `scale`, or None if the data refute it."""
@@ -160,7 +171,9 @@ def first_power(passes: Callable[[float], bool], ratio: float, downward: bool) -
     return ratio**passing
 
 
-def largest_scale(margin: Callable[[float], float | None], known: dict[float, float | None]) -> float | None:
+def largest_scale(
+    margin: Callable[[float], float | None], known: dict[float, float | None], tolerance: float
+) -> float | None:
     """The largest scale at which a falling `margin` is seen not to be negative, or None if there is none.
 
     `margin` is None at a refuted scale, and `known` holds some of its values. The answer is always a scale
@@ -189,6 +202,6 @@ def largest_scale(margin: Callable[[float], float | None], known: dict[float, fl
         trial = math.sqrt(low * high)
         low, high = (trial, high) if signed(trial) > 0 else (low, trial)
     if low > 0 and high < math.inf and seen[low] is not None:
-        brentq(signed, low, high, xtol=low * _SCALE_TOLERANCE, rtol=_SCALE_TOLERANCE, disp=False)
+        brentq(signed, low, high, xtol=low * tolerance, rtol=tolerance, disp=False)
     clearing = (scale for scale, value in seen.items() if value is not None and value >= 0 and scale < high)
     return max(clearing, default=None)

@@ -16,11 +16,13 @@ from lipopt.analysis.arguments import as_problem
 from lipopt.analysis.scale_search import FLOOR_STEP, Ends, Scaling, first_power, is_nested, largest_scale, require_scale
 from lipopt.analysis.smallest_constant import smallest_consistent_scale
 from lipopt.errors import AssumptionError, InputError, SolverError
+from lipopt.methods.reach.method import uses_reach
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds
 from lipopt.results.report import Report, Table
 from lipopt.results.summary import at_least, guarantee, standing_assumptions
 from lipopt.solvers.base import SolverLike
+from lipopt.solvers.reach.solver import Reach
 
 # Four to each doubling, from a quarter to nearly 7.
 _DEFAULT_SCALES = 2.0 ** (np.arange(-8, 12) / 4)
@@ -98,7 +100,7 @@ class Sensitivity(Report):
             return None if point is None else point.lower - threshold
 
         known = dict(zip(self.scales.tolist(), (self.lower - threshold).tolist(), strict=True))
-        largest = largest_scale(margin, known)
+        largest = largest_scale(margin, known, scaling.tolerance)
         return None if largest is None or (self.floor_is_exact and largest < self.floor) else largest
 
     def _headline(self) -> str:
@@ -183,7 +185,7 @@ def _solve_ends(problem: Problem, solver: SolverLike, scales: list[float]) -> Sc
     """Solve the last of the ascending `scales`, and the first that passes if that settles which are refuted."""
     scaling = Scaling(problem, solver)
     scaling.solve(scales[-1])
-    if is_nested(problem):
+    if is_nested(problem) and not uses_reach(problem, solver):
         # A sample is quick to solve, and the least scale that it passes is usually within one of the log's.
         guess = 0 if scaling.sample_passes(scales[0]) else bisect_left(scales, True, key=scaling.sample_passes)
         if not any(map(scaling.passes, scales[guess : guess + 2])):
@@ -208,6 +210,9 @@ def _find_floor(ends: Scaling) -> _Floor:
     if (stride := _floor_stride(ends.problem)) > 1:
         sample = ends.problem.replace(data=ends.problem.data[::stride])
         scaling = Scaling(sample, ends.solver, refuted=ends.refuted)
+    if uses_reach(ends.problem, ends.solver):
+        # Only the tests that come before the search matter here.
+        scaling = Scaling(scaling.problem, Reach(nodes=1), refuted=ends.refuted)
     least_passing = first_power(scaling.passes, FLOOR_STEP, downward=True)
     return _Floor(max(least_passing / FLOOR_STEP, scaling.refuted), exact=False)
 
@@ -220,7 +225,7 @@ def _floor_stride(problem: Problem) -> int:
 def _exact_floor(ends: Scaling) -> float | None:
     """The least scale at which some function fits, or None if that is not quick to find."""
     problem = ends.problem
-    if len(problem.data) * (problem.steps or 1) > _EXACT_FLOOR_QUERIES:
+    if uses_reach(problem, ends.solver) or len(problem.data) * (problem.steps or 1) > _EXACT_FLOOR_QUERIES:
         return None
     system = ends.system
     if sum(len(layer.successors) for layer in system.layers) + len(system.starts) > 2 * _EXACT_FLOOR_QUERIES:

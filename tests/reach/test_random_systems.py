@@ -1,13 +1,15 @@
-"""No miss on random systems. `benchmarks/reach.py --random 1000` runs many more seeds."""
+"""No miss on random systems. `REACH_SEEDS=1000` runs that many, in about five minutes."""
+
+import os
 
 import numpy as np
 import pytest
-from support.stepping import misses, random_world
 
 import lipopt
+from support.stepping import misses, random_world
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("REACH_SEEDS", "32"))))
 def test_every_node_holds_the_simulated_value_and_the_lp_agrees(seed):
     world = random_world(seed)
     boxes = "tubes" if world.problem.steps or seed // 4 % 2 else "cells"

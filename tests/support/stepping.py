@@ -187,3 +187,44 @@ def misses(world, bounds, rng):
     leeway = 6 * errors + (0.02 * np.ptp(returns) + 0.02 if mixing else 1e-7)
     lower, upper = graph.values[:, chosen] * [[-1], [1]]
     return np.count_nonzero((returns < lower - leeway) | (returns > upper + leeway))
+
+
+def spring_step(states, actions):
+    """s' = 0.8 s + 0.1 sin 3s + 0.3 a, and the reward is cos s − 0.1 |a|."""
+    return 0.8 * states + 0.1 * np.sin(3 * states) + 0.3 * actions, spring_reward(states, actions)
+
+
+def spring_reward(states, actions):
+    return (np.cos(states) - 0.1 * np.abs(actions))[:, 0]
+
+
+def spring_slopes(**more):
+    return SystemSlopes(**{"dynamics": ([[0.5, 0.3]], [[1.1, 0.3]]), "reward": ([-1, -0.1], [1, 0.1])} | more)
+
+
+def brake(states):
+    return -0.5 * states
+
+
+def spring(rows=400, kind=lipopt.Discounted, **changes):
+    """A problem in one dimension, whose graphs are small."""
+    states, actions = np.random.default_rng(0).uniform(-2, 2, (2, rows, 1))
+    following, rewards = spring_step(states, actions)
+    arguments = {
+        "data": Transitions(states, actions, rewards, following),
+        "policy": Deterministic(brake, 0.5),
+        "initial_states": [1.5, -0.7],
+        "gamma": 0.8,
+        "function_class": spring_slopes(),
+        "reward_range": (-2, 1),
+    }
+    return kind(**arguments | changes)
+
+
+def spring_values(problem, states, time=0, first_actions=None):
+    states, total = np.reshape(states, (-1, 1)), 0.0
+    for count in range((problem.steps or 200) - time):
+        actions = problem.policy.at(time + count).sample(states, 1, np.random.default_rng(0))
+        states, rewards = spring_step(states, actions if count or first_actions is None else first_actions)
+        total += problem.gamma**count * rewards
+    return total

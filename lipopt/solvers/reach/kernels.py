@@ -62,7 +62,14 @@ class Backup(NamedTuple):
 
 @kernel
 def choose_listed(
-    anchors: Floats, q: Floats, weights: Floats, closes: Flags, points: Floats, lists: Numbers, limit: int, best: Indices
+    anchors: Floats,
+    q: Floats,
+    weights: Floats,
+    closes: Flags,
+    points: Floats,
+    lists: Numbers,
+    limit: int,
+    best: Indices,
 ) -> None:
     """Put in `best` the anchor of each point's list for `limit` with the least q plus distance.
 
@@ -268,7 +275,9 @@ def partition(pieces: Box, weights: Floats, finest: float, groups: Groups, cuts:
                 half = count if above else group
                 _fill_half(pieces, groups, group, half, used if above else groups.spans[group, 0], axis, position)
                 widest = _widest_axis(groups.hulls, half, weights)
-                groups.sizes[half] = weights[widest] * (groups.hulls.high[half, widest] - groups.hulls.low[half, widest])
+                groups.sizes[half] = weights[widest] * (
+                    groups.hulls.high[half, widest] - groups.hulls.low[half, widest]
+                )
                 groups.slots[half] = 2 * cut + above
                 cuts.children[cut, above] = ~half
             used = groups.spans[count, 1]

@@ -17,6 +17,8 @@ from lipopt.system.reachability import ReachProblem
 
 # Each kind of graph gets at least this part of its budget before they are compared.
 _TRIAL_SHARE = 1 / 100
+# Small graphs are a rough guide, so the second kind must beat the likelier one by this factor, unless that is stuck.
+_CLEAR_LEAD = 0.8
 # A graph this small says little about a larger one.
 _FEWEST_TO_JUDGE = 4096
 # Boxes this large beside their images still set the width, however little the last rounds gained. At the reward
@@ -45,8 +47,10 @@ def refine(options: Reach, reach: ReachProblem, runtime: Runtime) -> Search:
         runs[-1].advance(max(_TRIAL_SHARE * budget, _FEWEST_TO_JUDGE))
         if runs[-1].stop == "time" or (runs[-1].stop == "tolerance" and not runs[-1].best.at_caps.any()):
             break
-    winner = min(runs, key=lambda run: run.best.width)
-    runs.clear()
+    favourite = runs[0].best
+    lead = 1.0 if favourite.at_caps.any() else _CLEAR_LEAD
+    winner = runs[-1] if runs[-1].best.width < lead * favourite.width else runs[0]
+    del runs, favourite
     winner.advance(math.inf)
 
     best = winner.best

@@ -51,7 +51,7 @@ class Tubes:
     @staticmethod
     def usual_nodes(state_dims: int) -> int:
         """The default budget, which takes about ten seconds."""
-        return 12_000_000 // max(state_dims, 4)
+        return 15_000_000 // (max(state_dims, 2) + 3)
 
     def has_room(self, nodes: int) -> bool:
         return self._saturated or _LEAST_GROWTH * self._wanted <= self._budget
