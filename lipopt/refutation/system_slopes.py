@@ -4,6 +4,7 @@ import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
 from lipopt.errors import AssumptionError
+from lipopt.geometry.neighbors import nearest
 from lipopt.geometry.points import Points
 from lipopt.problems import Problem
 from lipopt.refutation.system_constants import neighbouring_pairs
@@ -21,8 +22,10 @@ def refute_step(problem: Problem, reach: ReachProblem) -> None:
     """Raise if the log contradicts what is stated about one step, or the policy what is stated about it."""
     model = reach.model
     _refute_boxes(problem, model)
-    first, second = _neighbours(model)
+    placed = _placed(model)
+    first, second = neighbouring_pairs(placed)
     _refute_slopes(problem, model, first, second)
+    _refute_stand_ins(problem, model, placed)
     if reach.known_reward is not None:
         _refute_known_reward(problem, reach)
 
@@ -68,11 +71,11 @@ def _refute_boxes(problem: Problem, model: StepModel) -> None:
         )
 
 
-def _neighbours(model: StepModel) -> tuple[Indices, Indices]:
-    """Pairs of rows with one label that are near along the coordinates whose slopes are in doubt."""
+def _placed(model: StepModel) -> Points:
+    """The rows as points that are near if they share a label, and differ little where the slopes are in doubt."""
     scaled = model.inputs * (model.importance @ model.doubts)
     apart = 2 * np.ptp(scaled, axis=0).max() + 1
-    return neighbouring_pairs(Points(np.hstack([scaled, apart * model.labels]), model.state_dims))
+    return Points(np.hstack([scaled, apart * model.labels]), model.state_dims)
 
 
 def _refute_slopes(problem: Problem, model: StepModel, first: Indices, second: Indices) -> None:
@@ -85,16 +88,25 @@ def _refute_slopes(problem: Problem, model: StepModel, first: Indices, second: I
         closer = limits < own_limits[own[:, 0]]
         model.require_uncrossed(np.where(closer, limits, own_limits[own[:, 0]]), np.where(closer, other, own))
 
-        # A terminated row without a next state must at least be able to have ended.
-        if (ended := np.flatnonzero(data.terminated[own[:, 0]])).size:
-            outcomes = model.outcomes(limits[ended].T)
-            if (alive := ended[~outcomes.may_end & ~outcomes.may_leave]).size:
-                row, witness = own[alive[0], 0], other[alive[0], 0]
-                raise AssumptionError(
-                    f"The data refute terminates_outside or the slopes: row {row} is terminated, but by row {witness} "
-                    "its next state is inside the box. An episode that a time limit stopped is truncated.",
-                    (row, witness),
-                )
+
+def _refute_stand_ins(problem: Problem, model: StepModel, placed: Points) -> None:
+    """A terminated row without a next state must at least be able to have ended, by its nearest row that has one."""
+    data = problem.data
+    ended, usable = np.flatnonzero(stand_ins(data)), np.flatnonzero(model.outputs[:, 0] < np.inf)
+    if not len(ended) or not len(usable):
+        return
+    witnesses = usable[nearest(None, placed[ended], placed[usable], 1)[0]]
+    states, actions = _points(data.states[ended]), _points(data.actions[ended])
+    # The limits allow for the errors of one row, and this step's own start has them too.
+    limits = model.limits(states, actions, witnesses.repeat(len(model.errors), axis=1)) + model.errors[:, None]
+    outcomes = model.outcomes(limits)
+    if (alive := np.flatnonzero(~outcomes.may_end & ~outcomes.may_leave & model.domain.holds(states))).size:
+        row, witness = ended[alive[0]], witnesses[alive[0], 0]
+        raise AssumptionError(
+            f"The data refute terminates_outside or the slopes: row {row} is terminated, but by row {witness} "
+            "its next state is inside the box. An episode that a time limit stopped is truncated.",
+            (row, witness),
+        )
 
 
 def _refute_known_reward(problem: Problem, reach: ReachProblem) -> None:

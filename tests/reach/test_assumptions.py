@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from support.stepping import spring, spring_slopes, spring_values
 
 import lipopt
 from lipopt import AssumptionError, Deterministic, InputError, Noise, Reach, SystemSlopes, Transitions, solve
-from support.stepping import spring, spring_slopes, spring_values
 
 SMALL = Reach(nodes=500)
 STILL = Deterministic(lambda states: np.zeros(len(states)), 0.0)

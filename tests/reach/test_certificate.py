@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.optimize import linprog
+from support.stepping import spring, spring_reward, spring_slopes
 
 import lipopt
 from lipopt import Categorical, Deterministic, Reach, VerificationError, solve, verify
-from support.stepping import spring, spring_reward, spring_slopes
 
 
 def coin(states):
@@ -54,6 +54,10 @@ def test_a_forged_certificate_is_refused(bounds, forge, message):
     assert verify(with_graph(bounds), "certificate").valid
     with pytest.raises(VerificationError, match=message):
         verify(with_graph(bounds, **forge(bounds.graph)), "certificate")
+
+
+def test_another_solver_agrees(bounds):
+    assert verify(bounds, backend="CLARABEL").optimum == pytest.approx((bounds.lower, bounds.upper), abs=1e-5)
 
 
 def test_a_narrower_claim_or_another_policy_is_refused(bounds):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from support.stepping import brake, spring
 
 import lipopt
 from lipopt import AssumptionError, Categorical, Deterministic, Gaussian, Greedy, InputError, Reach, Sampled, solve
-from support.stepping import brake, spring
 
 SCORES = np.array([[0.0, 0.0], [1.0, 0.0], [1.0, 0.0], [0.0, 2.0]])
 LOW, HIGH = np.array([[-1.0, -3.0], [0.5, -3.0], [0.0, 0.0]]), np.array([[1.0, -1.0], [1.5, -1.0], [0.0, 0.0]])
@@ -21,7 +21,7 @@ def labels(possible):
 
 def test_greedy_lists_each_label_that_can_win_and_the_first_of_a_tie():
     assert labels(Greedy(scores, SCORES).possible_actions(LOW, HIGH, 1)) == [[0, 1, 2], [1, 2], [0]]
-    assert labels(Greedy(scores, 2.0).possible_actions(LOW, HIGH, 1)) == [[0, 1, 2, 3], [0, 1, 2, 3], [0]]
+    assert labels(Greedy(scores, 2.0).possible_actions(LOW, HIGH, 1)) == [[0, 1, 2, 3], [0, 1, 2], [0]]
 
 
 def test_a_matrix_of_slopes_is_tighter_than_its_norm():

@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
+from support.stepping import misses, random_world
 
 import lipopt
-from support.stepping import misses, random_world
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("REACH_SEEDS", "32"))))

@@ -4,10 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
+from support.stepping import random_world, spring, spring_reward, spring_slopes, spring_values
 
 import lipopt
 from lipopt import Deterministic, FiniteHorizon, InputError, LipschitzSystem, Reach, SolverError, TimeVarying, solve
-from support.stepping import random_world, spring, spring_reward, spring_slopes, spring_values
 
 
 def holds(bounds, problem=None):
