@@ -8,13 +8,13 @@ from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 
 
-def seconds(function, repeats=3):
+def seconds(function, repeats=3, clock=time.perf_counter):
     """The least time of a few calls, or of one that takes over two seconds."""
     times = []
     while len(times) < repeats and sum(times) < 2:
-        started = time.perf_counter()
+        started = clock()
         function()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return min(times)
 
 
@@ -59,5 +59,16 @@ class Dense:
     def best_sweep_seconds(self):
         return min(self.sweep_seconds(self.keops_sweep), self.sweep_seconds(self.numpy_sweep))
 
+    def nearest_query(self, workers=-1):
+        return cKDTree(self.anchors).query(self.queries, workers=workers)
+
     def nearest_query_seconds(self):
-        return seconds(lambda: cKDTree(self.anchors).query(self.queries, workers=-1))
+        return seconds(self.nearest_query)
+
+    def nearest_by_products(self):
+        """Each query's nearest anchor by brute force, from single-precision matrix products."""
+        anchors = self.anchors.astype(np.float32)
+        queries = self.queries.astype(np.float32)
+        halves = (anchors**2).sum(axis=1) / 2
+        blocks = np.array_split(queries, len(queries) // 256 + 1)
+        return np.concatenate([(halves - block @ anchors.T).argmin(axis=1) for block in blocks])

@@ -19,7 +19,7 @@ import numpy as np
 from loading import FORMATS, random_log
 from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
-from workloads import SHAPES, discounted, finite_horizon, logged
+from workloads import SHAPES, barely_consistent, discounted, finite_horizon, labelled, logged
 
 import lipopt
 from lipopt import plot
@@ -54,14 +54,6 @@ def synthetic(function_class):
     )
 
 
-def labelled(rows):
-    problem = discounted(rows, 4)
-    data = problem.data
-    log = lipopt.Transitions(data.states, data.actions > 0, np.cos(data.states[:, 0]), 0.9 * data.states[:, ::-1])
-    policy = lipopt.Categorical(lambda states: np.tile([0.3, 0.7], (len(states), 1)))
-    return problem.replace(data=log, policy=policy)
-
-
 def time_varying(rows):
     problem = finite_horizon(rows, 4, horizon=20)
     return problem.replace(policy=lipopt.TimeVarying(lambda t, s: problem.policy(s) + 0.1 * np.cos(t), lipschitz=0.5))
@@ -72,11 +64,6 @@ def sampled(problem):
         return problem.policy(states) + rng.uniform(-0.1, 0.1, (len(states), 1))
 
     return lipopt.Sampled(draw, action_bounds=(-1.1, 1.1), draws=8)
-
-
-def barely_consistent(rows):
-    problem = discounted(rows, 4, looseness=1 / 64)
-    return lipopt.raise_until_uncrossed(problem, factor=1.2).problem
 
 
 def on_result(function, make=lambda rows: discounted(rows, 4)):

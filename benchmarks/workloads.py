@@ -97,6 +97,44 @@ def finite_horizon(rows, dims, shape="trajectories", horizon=50, seed=0):
     )
 
 
+def labelled(rows, seed=0):
+    """Two action labels, under a policy that draws one."""
+    problem = discounted(rows, 4, seed=seed)
+    data = problem.data
+    log = lipopt.Transitions(data.states, data.actions > 0, np.cos(data.states[:, 0]), 0.9 * data.states[:, ::-1])
+    policy = lipopt.Categorical(lambda states: np.tile([0.3, 0.7], (len(states), 1)))
+    return problem.replace(data=log, policy=policy)
+
+
+def barely_consistent(rows, seed=0):
+    """A constant within a fifth of one that the log refutes."""
+    return lipopt.raise_until_uncrossed(discounted(rows, 4, looseness=1 / 64, seed=seed), factor=1.2).problem
+
+
+def cart_pole(rows, seed=0):
+    """CartPole's equations, logged under a controller that often errs, for the same controller without its errors."""
+
+    def controller(states):
+        return (states[:, 2:3] + 0.5 * states[:, 3:] > 0).astype(float)
+
+    rng = np.random.default_rng(seed)
+    starts = rng.uniform(-0.05, 0.05, (rows // 500 + 1, 4))
+    states = starts
+    steps = []
+    for _ in range(500):
+        errs = rng.random((len(states), 1)) < 0.3
+        actions = np.where(errs, 1 - controller(states), controller(states))
+        _, speed, angle, spin = states.T
+        push = (20 * actions[:, 0] - 10 + 0.05 * spin**2 * np.sin(angle)) / 1.1
+        torque = (9.8 * np.sin(angle) - np.cos(angle) * push) / (0.5 * (4 / 3 - np.cos(angle) ** 2 / 11))
+        following = states + 0.02 * np.column_stack([speed, push - torque * np.cos(angle) / 22, spin, torque])
+        fallen = (np.abs(following[:, [0, 2]]) > [2.4, np.radians(12)]).any(axis=1)
+        steps.append((states, actions, np.ones(len(states)), following, fallen))
+        states = np.where(fallen[:, None], rng.uniform(-0.05, 0.05, states.shape), following)
+    log = lipopt.Transitions(*(np.concatenate(np.stack(column, axis=1))[:rows] for column in zip(*steps, strict=True)))
+    return lipopt.Discounted(log, controller, starts[:100], gamma=0.99, function_class=lipopt.Lipschitz(1.0))
+
+
 def logged(path, gamma=0.99):
     """A real log under a least squares copy of its own policy, with a constant that the log does not refute."""
     data = lipopt.load(path)

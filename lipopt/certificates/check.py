@@ -31,6 +31,8 @@ _EXTRAPOLATION_MARGIN = 2e-6
 _UNDERFLOW = 1e-310
 # The first already proves the bound. The rest only spare a later check from widening it again.
 _MOST_WIDENINGS = 6
+# With this many queries to a row, merging equal choices saves more in products than it costs.
+_WORTH_MERGING = 12
 
 
 def average_rounding(queries: Queries) -> float:
@@ -104,7 +106,14 @@ def transitions(queries: Queries, choice: Choice) -> "csr_array":
 
     edges = queries.points.remember("edges", lambda: np.searchsorted(queries.owners, np.arange(queries.count + 1)))
     if choice.blend is None and choice.anchors.min(initial=0) != CAP:
-        return csr_array((queries.weights, choice.anchors, edges), (queries.count,) * 2, copy=True)
+        if queries.most < _WORTH_MERGING:
+            return csr_array((queries.weights, choice.anchors, edges), (queries.count,) * 2, copy=True)
+        # Atoms that lie side by side often choose one anchor.
+        differs = np.append(choice.anchors != np.roll(choice.anchors, 1), False)
+        differs[edges] = True
+        runs = np.flatnonzero(differs[:-1])
+        entries = np.add.reduceat(queries.weights, runs), choice.anchors.take(runs), np.searchsorted(runs, edges)
+        return csr_array(entries, (queries.count,) * 2)
     matrix = choice.matrix(queries.count)
     weights = matrix.data if queries.single else matrix.data * np.repeat(queries.weights, np.diff(matrix.indptr))
     return csr_array((weights, matrix.indices, matrix.indptr[edges]), shape=(queries.count,) * 2)

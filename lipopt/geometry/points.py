@@ -1,7 +1,7 @@
 """Sets of (state, action) pairs, and how far such pairs can be from the ones they stand for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -147,8 +147,8 @@ class Displacement:
 
     Attributes
     ----------
-    mean, rms, reach : (m, ds + da) or (1, ds + da)
-        For each coordinate, bounds on E|e|, on sqrt(E e²) and on |e| itself.
+    mean, rms, reach : (k, ds + da)
+        For each coordinate, bounds on E|e|, on sqrt(E e²) and on |e| itself. Fewer rows than points repeat in turn.
     turn
         A further offset of the action, of this Euclidean length and any direction. It is a sure bound
         where `reach` is finite, and a bound on the mean elsewhere.
@@ -167,6 +167,12 @@ class Displacement:
         """An offset of at most `reach` in each coordinate. Unless `sure`, that holds only on average."""
         reach = np.atleast_2d(reach)
         return Displacement(reach, reach, reach if sure else np.full_like(reach, np.inf), turn)
+
+    def repeated(self, count: int) -> "Displacement":
+        """The same displacement, with a row for each of `count` points."""
+        turns = count // max(len(self.mean), 1)
+        mean, rms, reach = (np.tile(bounds, (turns, 1)) for bounds in (self.mean, self.rms, self.reach))
+        return replace(self, mean=mean, rms=rms, reach=reach)
 
     def farthest(self) -> "Displacement":
         """The largest offset, in place of the mean."""

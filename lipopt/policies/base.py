@@ -57,7 +57,11 @@ class Queries:
     ) -> "Queries":
         """Queries from actions (states, atoms, da), with the same weights (atoms,) at every state."""
         count, atoms, action_dims = actions.shape
-        points = Points.of(states.repeat(atoms, axis=0), actions.reshape(count * atoms, action_dims))
+        state_dims = states.shape[1]
+        joined = np.empty((count, atoms, state_dims + action_dims))
+        joined[..., :state_dims] = states[:, None]
+        joined[..., state_dims:] = actions
+        points = Points(joined.reshape(count * atoms, state_dims + action_dims), state_dims)
         owners = np.arange(count).repeat(atoms)
         # A broadcast takes no memory, which counts when every step of a long horizon has its own queries.
         each = np.broadcast_to(weights, count) if atoms == 1 else np.tile(weights, count)

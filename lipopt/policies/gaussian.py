@@ -94,7 +94,8 @@ class Gaussian(Policy):
             policy = replace(self, atoms=_allocate(budget, spread))
             queries = policy.queries(probes, action_dims)
             assert queries.displacement is not None
-            error = queries.average(total(metric.displaced_lengths(queries.points, queries.displacement))).mean()
+            displacement = queries.displacement.repeated(len(queries))
+            error = queries.average(total(metric.displaced_lengths(queries.points, displacement))).mean()
             if error <= _SLACK_SHARE * gap:
                 break
         return policy
@@ -107,19 +108,23 @@ class Gaussian(Policy):
             raise InputError(f"atoms has {len(counts)} values for {action_dims} action coordinates.")
         cells = _grid(counts)
 
+        actions = self._limit(mean + std * cells.atom)
+        # Without a box, the atoms' errors do not depend on the mean, and one state's can serve for all.
+        unlimited = self.clip is None and self.squash is None
+        displacement = self._errors(np.zeros_like(std) if unlimited else mean, std, cells, states.shape[1])
+        return Queries.evenly(states, actions, cells.chance.prod(axis=1), replace(displacement, centred=unlimited))
+
+    def _errors(self, mean: Floats, std: Floats, cells: Cells, state_dims: int) -> Displacement:
+        """How far the action can be from each atom, for a `mean` and a `std` of shape (states or 1, 1, da)."""
         low, high = mean + times(std, cells.low), mean + times(std, cells.high)
         actions = self._limit(mean + std * cells.atom)
         reach = np.maximum(self._limit(high) - actions, actions - self._limit(low))
         stretch = std * self._steepest(low, high)
-        offsets = np.zeros((3, *actions.shape[:2], states.shape[1] + action_dims))
-        offsets[..., states.shape[1] :] = (
-            np.minimum(stretch * cells.mean, reach),
-            np.minimum(stretch * cells.rms, reach),
-            reach,
-        )
-        distance, rms, farthest = offsets.reshape(3, -1, offsets.shape[-1])
-        displacement = Displacement(distance, rms, farthest, centred=self.clip is None and self.squash is None)
-        return Queries.evenly(states, actions, cells.chance.prod(axis=1), displacement)
+        offsets = np.zeros((3, *actions.shape[:2], state_dims + actions.shape[2]))
+        offsets[0, ..., state_dims:] = np.minimum(stretch * cells.mean, reach)
+        offsets[1, ..., state_dims:] = np.minimum(stretch * cells.rms, reach)
+        offsets[2, ..., state_dims:] = reach
+        return Displacement(*offsets.reshape(3, -1, offsets.shape[-1]))
 
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
         """The whole of its box, wherever the state is."""

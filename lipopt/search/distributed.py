@@ -18,7 +18,7 @@ from lipopt._utils.runtime import Runtime
 from lipopt.geometry.points import Points
 from lipopt.rules.base import Cost
 from lipopt.search.backend import compiled_metric, local_search
-from lipopt.search.candidates import CompactRows, Shortlist
+from lipopt.search.candidates import LONG_LIST, CompactRows, Shortlist
 
 # m queries make √m / 16 shards: 4 for 5,000 and 62 for a million. Ties can fall otherwise in other shards, so their
 # number must not depend on the workers that happen to be there.
@@ -26,7 +26,6 @@ _SHARD_DIVISOR = 16
 # Quick rounds stay in this process, so lists longer than the tree's own save round trips. Past about 8 dimensions
 # a search visits most pairs, and they are longer still.
 _LIST_LENGTH = 6
-_LONG_LIST_LENGTH = 12
 _MANY_DIMS = 8
 
 
@@ -46,7 +45,7 @@ class RemoteSearch:
         self._client = runtime.client
 
     def shortlist_length(self, queries: Points) -> int:
-        return _LONG_LIST_LENGTH if self._anchors.dims > _MANY_DIMS else _LIST_LENGTH
+        return LONG_LIST if self._anchors.dims > _MANY_DIMS else _LIST_LENGTH
 
     def find(self, cost: Cost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         client = self._client

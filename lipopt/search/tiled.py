@@ -37,11 +37,14 @@ class StreamedSearch:
         thorough = [tile(usable[first : first + _TILE_ANCHORS]) for first in range(0, len(usable), _TILE_ANCHORS)]
         quick = [tile(usable[:: len(usable) // _HURRIED_ANCHORS + 1].copy())] if len(usable) else []
         found = Shortlist.empty(len(queries), length)
-        for first in range(0, len(queries), _TILE_QUERIES):
-            part = slice(first, first + _TILE_QUERIES)
+        wanted = np.flatnonzero(ceiling > -np.inf)
+        for first in range(0, len(wanted), _TILE_QUERIES):
+            part = wanted[first : first + _TILE_QUERIES]
             z = queries[part]
             totals = ceiling[part, None].repeat(length, axis=1)
+            leaders = Shortlist.empty(len(part), length)
             for rows, anchors, heights in quick if self._runtime.expired() else thorough:
-                costs = np.ascontiguousarray(cost.matrix(z, anchors))
-                rank_tile(costs, rows, heights, totals, found.anchors[part], found.costs[part])
+                rank_tile(np.ascontiguousarray(cost.matrix(z, anchors)), rows, heights, totals, *leaders)
+            found.anchors[part] = leaders.anchors
+            found.costs[part] = leaders.costs
         return found

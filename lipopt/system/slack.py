@@ -19,8 +19,10 @@ class Variation:
 
     def over(self, points: Points, displacement: Displacement) -> Floats:
         """The best bound at each point, (m,), by the class alone."""
-        bounds = [condition.variation(points, displacement) for condition in self._conditions]
-        return np.broadcast_to(least(bounds), len(points))
+        if 1 < len(displacement.mean) < len(points) and any(each.rule.is_local for each in self._conditions):
+            displacement = displacement.repeated(len(points))
+        best = least([condition.variation(points, displacement) for condition in self._conditions])
+        return np.tile(best, len(points) // len(best)) if len(best) > 1 else np.broadcast_to(best, len(points))
 
     def _slack(self, cause: str, points: Points, displacement: Displacement) -> Floats:
         bounds = self.over(points, displacement)

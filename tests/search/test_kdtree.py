@@ -102,3 +102,33 @@ def test_the_envelope_is_the_minimum_over_all_pairs(name, shape, repeated):
             found = np.flatnonzero(best < np.inf)
             chosen = choice.anchors[sample[found]]
             np.testing.assert_allclose(q[chosen] + costs[found, chosen], best[found], atol=1e-12)
+
+
+def in_many_dimensions(shape, rng):
+    points = rng.normal(size=(3000, 14))
+    if shape == "tight clusters far out":
+        return 1e3 + points[rng.integers(12, size=len(points))] + 1e-6 * points
+    if shape == "an outlier":
+        points[0] = 1e20
+    return points * {"tiny units": 1e-25, "huge units": 1e25}.get(shape, 1.0)
+
+
+@pytest.mark.parametrize("labels", [False, True], ids=["numbers", "labels"])
+@pytest.mark.parametrize("shape", ["cloud", "tight clusters far out", "an outlier", "tiny units", "huge units"])
+def test_single_precision_and_bands_of_anchors_hide_no_minimum(shape, labels):
+    rng = np.random.default_rng(4)
+    states, following = np.split(in_many_dimensions(shape, rng), 2)
+    actions = rng.integers(3, size=len(states)) * labels
+    log = lipopt.Transitions(states, actions, np.zeros(len(states)), following, discrete_actions=labels)
+    problem = lipopt.Discounted(log, lambda s: 0 * s[:, 0], states[1], gamma=0.9, function_class=lipopt.Lipschitz(3.0))
+    (layer,) = (system := build_system(problem)).layers
+    costs = np.where(actions == 0, 3 * cdist(following, states), np.inf)
+    unit = np.median(costs.min(axis=1))
+    # Heights that bring many anchors within single precision of a tie for the first query.
+    q = np.where(actions == 0, -costs[0], 0.0) + 1e-9 * unit * rng.random(len(states))
+    q[0] = 0.0
+    with Runtime() as runtime:
+        envelope = Envelope(system.anchors, runtime, np.inf, repeated=True)
+        for heights in (q, unit * rng.random(len(q)), unit * rng.random(len(q)) ** 0.1, np.zeros(len(q))):
+            values, _ = envelope(layer, layer.successors.points, heights)
+            np.testing.assert_allclose(values, (costs + heights).min(axis=1), rtol=1e-13, atol=1e-14 * -q.min())

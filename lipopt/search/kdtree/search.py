@@ -10,9 +10,10 @@ from lipopt._utils.runtime import Runtime
 from lipopt.geometry.metrics import Norm
 from lipopt.geometry.points import Points
 from lipopt.rules.pairwise import RADIUS_ROUNDING, MetricCost
-from lipopt.search.candidates import Shortlist
+from lipopt.search.candidates import LONG_LIST, RANKED_PLACES, Shortlist
 from lipopt.search.kdtree.groups import groups_of
 from lipopt.search.kdtree.nodes import Heights, Tree, anchor_tree, heights_of, in_packets, partition_of
+from lipopt.search.kdtree.screen import Screen, screen_of, with_heights
 from lipopt.search.kdtree.simd import WIDTH, aligned
 from lipopt.search.kdtree.traverse import PACKET_ROWS, TABLE_SHIFT, CostForm, Packets, Scratch, search_packets
 
@@ -21,6 +22,10 @@ _HURRIED_LEAVES = 4
 # With fewer than this part of the anchors in play, a tree of their own is quicker than a large whole one.
 # The search for the smallest consistent constant gains most.
 _WORTH_REBUILDING = 0.55
+# Packets of scattered queries are less compact, so that a few idle lanes cost less.
+_WORTH_REPACKING = 0.7
+# From this many dimensions, a leaf's anchors are screened in single precision.
+_WORTH_SCREENING = 12
 # The coordinates of a tree that no longer fits the processor's cache.
 _LARGE_TREE = 30_000
 # Laying out this many queries outlasts the waking of a thread, and so does a chunk of this many packets times
@@ -64,15 +69,12 @@ class TreeSearch:
         self._order = packets.order
         self._edges = packets.edges
         self._hints = np.full(len(queries), -1, np.intp)
-        # A chunk must outlast the waking of a thread. A packet costs more in high dimension, up to the whole tree.
-        least = max(_CHUNK_EFFORT // len(self._tree.scales) ** 2, _CHUNK_COORDINATES // self._tree.points.size)
-        self._chunks = self._runtime.chunks(len(self._edges) - 1, least)
         self._queries = queries
         self._coordinates = in_packets(self._metric, queries)
 
     def shortlist_length(self, queries: Points) -> int:
         # The slower a search is, the more a longer list saves.
-        return min(max(len(self._tree.scales), 4), 12)
+        return min(max(len(self._tree.scales), 4), LONG_LIST)
 
     def find(self, cost: MetricCost, queries: Points, q: Floats, ceiling: Floats, length: int) -> Shortlist:
         tree = self._tree
@@ -91,12 +93,10 @@ class TreeSearch:
             # A read-only q that owns its memory cannot have changed by the next call.
             self._fixed_q = q if q.flags.owndata and not q.flags.writeable else None
         heights = self._heights
-        given = tree, self._groups, heights, heights.least.take(self._groups.members), self._form
-        if queries is not self._queries:
-            self._queries = queries
-            self._coordinates = self._metric.coordinates(queries).take(self._order, axis=0)
+        member_least = heights.least.take(self._groups.members)
+        given = tree, self._groups, heights, member_least, self._screen(heights), self._form
+        packets = self._packets(cost, queries, ceiling)
         found = Shortlist.empty(len(queries), length)
-        packets = Packets(self._coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
 
         def search(chunk: range) -> None:
             packet = chunk.start
@@ -105,14 +105,44 @@ class TreeSearch:
                 leaves = _HURRIED_LEAVES if runtime.expired() else len(tree.rows)
                 packet = search_packets(*given, packets, found, scratch, packet, chunk.stop, leaves)
 
-        runtime.map(search, self._chunks)
+        # A chunk must outlast the waking of a thread. A packet costs more in high dimension, up to the whole tree.
+        least = max(_CHUNK_EFFORT // len(tree.scales) ** 2, _CHUNK_COORDINATES // tree.points.size)
+        runtime.map(search, runtime.chunks(len(packets.edges) - 1, least))
         return found
+
+    def _screen(self, heights: Heights) -> Screen | None:
+        form = self._form
+        euclidean = not (form.two_lengths or form.manhattan or form.chebyshev or form.periodic)
+        if not euclidean or len(self._tree.scales) < _WORTH_SCREENING:
+            return None
+        screen = self._anchors.remember(("screen", self._metric), partial(screen_of, self._tree))
+        return with_heights(screen, heights.q, form.slopes[0])
+
+    def _packets(self, cost: MetricCost, queries: Points, ceiling: Floats) -> Packets:
+        """The queries in packets. If few have a ceiling that anything can be under, only those are packed."""
+        if queries is not self._queries:
+            self._queries = queries
+            self._coordinates = self._metric.coordinates(queries).take(self._order, axis=0)
+        packets = Packets(self._coordinates, self._order, self._edges, *_locality(cost, queries), ceiling, self._hints)
+        wanted = ceiling > -np.inf
+        if np.count_nonzero(wanted) >= _WORTH_REPACKING * len(queries):
+            return packets
+        places = np.flatnonzero(wanted.take(self._order))
+        return packets._replace(
+            coordinates=self._coordinates.take(places, axis=0),
+            order=self._order.take(places),
+            edges=np.append(np.arange(0, len(places), WIDTH), len(places)),
+            hints=self._hints.take(places),
+        )
 
 
 def _scratch_for(tree: Tree, length: int) -> Scratch:
     dims = len(tree.scales)
     most_pending = WIDTH * tree.depth
+    ranked = length >= LONG_LIST
+    length = RANKED_PLACES if ranked else length
     return Scratch(
+        decisive=length - 1 if ranked else 0,
         lanes=aligned(PACKET_ROWS + dims),
         box=np.empty((dims + 1, 2)),
         values=np.empty((WIDTH, length)),

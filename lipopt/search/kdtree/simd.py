@@ -15,15 +15,14 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
-
-from lipopt._utils.arrays import Floats
+from numpy.typing import NDArray
 
 WIDTH = 16
 
 Lanes = Any
 """`WIDTH` floats inside a kernel. Arithmetic works on them, and a float stands for itself in every lane."""
 
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
+VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _INT32 = ir.IntType(32)
 
 
@@ -32,19 +31,21 @@ class _LanesType(types.Type):  # type: ignore[misc]
         super().__init__(name="lipopt.Lanes")
 
 
-_LANES = _LanesType()
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+LANES = _LanesType()
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
 
-def _vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
-    if kind == _LANES:
-        return value
-    number = context.cast(builder, value, kind, types.float64)
-    first = builder.insert_element(_VECTOR(ir.Undefined), number, _INT32(0))
+def broadcast(builder: Any, number: Any) -> Any:
+    """The instructions that put `number` in every lane."""
+    first = builder.insert_element(ir.VectorType(number.type, WIDTH)(ir.Undefined), number, _INT32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT32, WIDTH)([0] * WIDTH))
 
 
-def _operation(emit: Callable[..., Any], arity: int, result: Any = _LANES) -> Any:
+def _vector(context: Any, builder: Any, value: Any, kind: Any) -> Any:
+    return value if kind == LANES else broadcast(builder, context.cast(builder, value, kind, types.float64))
+
+
+def _operation(emit: Callable[..., Any], arity: int, result: Any = LANES) -> Any:
     """A function for kernels, whose arguments reach `emit(builder, ...)` as vectors."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -60,7 +61,7 @@ def _operation(emit: Callable[..., Any], arity: int, result: Any = _LANES) -> An
 
 def _llvm(name: str) -> Callable[..., Any]:
     def emit(builder: Any, a: Any) -> Any:
-        signature = ir.FunctionType(_VECTOR, [_VECTOR])
+        signature = ir.FunctionType(VECTOR, [VECTOR])
         return builder.call(cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}f64"), [a])
 
     return emit
@@ -99,7 +100,7 @@ def _overload(symbols: tuple[Any, ...], instruction: str) -> None:
     apply = _operation(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",)), 2)
     for symbol in symbols:
         overload(symbol, jit_options={"forceinline": True})(
-            lambda a, b: (lambda a, b: apply(a, b)) if _LANES in (a, b) else None
+            lambda a, b: (lambda a, b: apply(a, b)) if LANES in (a, b) else None
         )
 
 
@@ -111,21 +112,21 @@ _overload((operator.truediv,), "fdiv")
 
 def _row_address(context: Any, builder: Any, kind: Any, array: Any, row: Any) -> Any:
     data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [builder.mul(row, row.type(WIDTH))]), _VECTOR.as_pointer())
+    return builder.bitcast(builder.gep(data, [builder.mul(row, row.type(WIDTH))]), VECTOR.as_pointer())
 
 
 def _load(_: Any, array: Any, row: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_row_address(context, builder, signature.args[0], *values), align=8)
 
-    return _LANES(array, types.intp), generate
+    return LANES(array, types.intp), generate
 
 
 def _store(_: Any, array: Any, row: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _row_address(context, builder, signature.args[0], *values[:2]), align=8)
 
-    return types.none(array, types.intp, _LANES), generate
+    return types.none(array, types.intp, LANES), generate
 
 
 load = intrinsic(_load)
@@ -142,9 +143,9 @@ first_lane = intrinsic(_first_lane)
 """The lowest lane in a non-empty result of `which_less`."""
 
 
-def aligned(*shape: int) -> Floats:
+def aligned(*shape: int, dtype: type[np.floating[Any]] = np.float64) -> NDArray[Any]:
     """An empty array of shape (*shape, WIDTH), none of whose rows straddles more cache lines than it must."""
     size = math.prod(shape) * WIDTH
-    buffer = np.empty(size + 8)
-    start = -buffer.ctypes.data % 64 // 8
+    buffer = np.empty(size + WIDTH, dtype)
+    start = -buffer.ctypes.data % 64 // buffer.itemsize
     return buffer[start : start + size].reshape(*shape, WIDTH)

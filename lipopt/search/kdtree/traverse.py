@@ -3,7 +3,8 @@
 Each step fills the lanes with whichever is many. A group's members, or a leaf's anchors, meet the packet's box, which
 rules most of them out at once. The packet's queries then meet each member that is left, and skip it when its smallest
 q, plus the cost of reaching its box, beats no query's best so far. Last, a leaf's anchors meet each query that they
-might serve. In high dimension little is skipped, and the same walk is a tiled pass over all pairs.
+might serve. In high dimension little is skipped, and the same walk is a tiled pass over all pairs, which a screen in
+single precision makes as quick as a matrix product.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from lipopt._utils.jit import inlined, kernel
 from lipopt.search.candidates import Shortlist
 from lipopt.search.kdtree.groups import Groups
 from lipopt.search.kdtree.nodes import Heights, Tree
+from lipopt.search.kdtree.screen import Screen, passing
 from lipopt.search.kdtree.simd import (
     WIDTH,
     Lanes,
@@ -37,6 +39,9 @@ TABLE_SHIFT = 42
 
 # Coordinates visited in one call: a few hundredths of a second, so that Python can look at the clock.
 _EFFORT = 10_000_000
+
+# A box costs half as much as the screen. Once so many in a row have passed, only one leaf's in so many is tested.
+_TRUSTED_PASSES = 8
 
 # Rows of the packet's lanes. The queries' coordinates follow them.
 _BEST, _FACTOR, _RADIUS, _COSTS, _VALUES, PACKET_ROWS = range(6)
@@ -106,6 +111,8 @@ class Scratch(NamedTuple):
 
     Attributes
     ----------
+    decisive
+        The place in a query's list whose value counts as its best. Those after it get only what the walk passes.
     lanes
         The packet.
     box : (d + 1, 2)
@@ -116,6 +123,7 @@ class Scratch(NamedTuple):
         The nodes still to be visited, and a lower bound on what each can offer.
     """
 
+    decisive: int
     lanes: Floats
     box: Floats
     values: Floats
@@ -268,6 +276,20 @@ def _might_serve(tree: Tree, heights: Heights, node: int, lanes: Floats, form: C
 
 
 @inlined
+def _narrowed(
+    queries: int, tree: Tree, heights: Heights, screen: Screen | None, node: int, scratch: Scratch, form: CostForm
+) -> int:
+    """Those of `queries` that remain once the anchors of a leaf have met the whole packet."""
+    lanes = scratch.lanes
+    leaf = -1 - tree.child[_at(node)]
+    if screen is not None:
+        reach = (load(lanes, _BEST) - heights.least[_at(node)]) * (1.0 / form.slopes[0])
+        return queries & passing(screen, leaf, lanes, _FIRST + PACKET_ROWS, reach)
+    totals = _least_costs(tree.points, tree.points, leaf, scratch, form) + load(heights.q, leaf)
+    return int(queries & which_less(smallest(totals), load(lanes, _BEST)))
+
+
+@inlined
 def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch, form: CostForm) -> None:
     """Let a leaf's anchors join one query's leading ones."""
     lanes = scratch.lanes
@@ -306,7 +328,7 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch
             values[k, place] = value
             scratch.costs[k, place] = lanes[_COSTS, lane]
             scratch.places[k, place] = leaf * WIDTH + np.intp(lane)
-    lanes[_BEST, k] = values[k, 0]
+    lanes[_BEST, k] = values[k, _at(scratch.decisive)]
 
 
 @inlined
@@ -366,7 +388,7 @@ def _put_down(tree: Tree, packets: Packets, first: int, count: int, found: Short
     for lane in range(count):
         k = _at(packets.order[first + lane])
         packets.hints[first + lane] = scratch.places[lane, 0] // WIDTH
-        for place in range(found.costs.shape[1]):
+        for place in range(scratch.places.shape[1]):
             j = scratch.places[lane, place]
             if j >= 0:
                 found.anchors[k, place] = tree.rows[j // WIDTH, j % WIDTH]
@@ -379,6 +401,7 @@ def search_packets(
     groups: Groups,
     heights: Heights,
     member_least: Floats,
+    screen: Screen | None,
     form: CostForm,
     packets: Packets,
     found: Shortlist,
@@ -407,17 +430,21 @@ def search_packets(
         stack[0] = 0
         bounds[0] = -np.inf
         pending = 1
-        leaves = 0
+        leaves = passes = 0
         worst = largest(load(lanes, _BEST))
         while pending and leaves < most_leaves:
             pending -= 1
             node = stack[_at(pending)]
             if bounds[_at(pending)] >= worst:
                 continue
-            queries = _might_serve(tree, heights, node, lanes, form)
+            left = tree.child[_at(node)]
+            if screen is not None and left < 0 and passes >= _TRUSTED_PASSES and leaves % _TRUSTED_PASSES:
+                queries = (1 << count) - 1
+            else:
+                queries = _might_serve(tree, heights, node, lanes, form)
+                passes = passes + 1 if queries else 0
             if not queries:
                 continue
-            left = tree.child[_at(node)]
             if left > 0:
                 pending = _open_group(groups, member_least, node, worst, pending, scratch, form)
                 continue
@@ -426,8 +453,7 @@ def search_packets(
             # Testing the leaf's anchors against the whole packet pays from three queries on.
             rest = queries & (queries - 1)
             if rest & (rest - 1):
-                totals = _least_costs(tree.points, tree.points, leaf, scratch, form) + load(heights.q, leaf)
-                queries &= which_less(smallest(totals), load(lanes, _BEST))
+                queries = _narrowed(queries, tree, heights, screen, node, scratch, form)
             while queries:
                 query = first_lane(queries)
                 queries &= queries - 1

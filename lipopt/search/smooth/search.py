@@ -15,8 +15,8 @@ from lipopt.geometry.metrics import Euclidean, Norm
 from lipopt.geometry.points import Points
 from lipopt.rules.smooth import STEEPEST, Curvature, extent
 from lipopt.search.kdtree.nodes import anchor_tree, partition_of
+from lipopt.search.kdtree.planes import planes_under, spread_of
 from lipopt.search.kdtree.simd import WIDTH, aligned
-from lipopt.search.smooth.node_bounds import planes_under, spread_of
 from lipopt.search.smooth.simplex import NO_BASIS, BlendProgram, Blends, Tableau, blend_queries
 
 # Fixed, because a chunk's queries help each other, and the answer must not depend on the number of workers.

@@ -19,8 +19,8 @@ import numpy as np
 from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt._utils.jit import inlined, kernel, subroutine
 from lipopt.search.kdtree.nodes import Tree
+from lipopt.search.kdtree.planes import Planes, lifted
 from lipopt.search.kdtree.simd import WIDTH, first_lane, smallest, which_less
-from lipopt.search.smooth.node_bounds import Planes, lifted, lowest_in_node
 
 NO_BASIS = -(1 << 40)
 
@@ -101,6 +101,18 @@ class Tableau(NamedTuple):
     pool_places: Indices
     counters: Indices
     stack: Indices
+
+
+@inlined
+def lowest_in_node(tree: Tree, planes: Planes, node: int, curvature: float, z: Floats, slope: Floats) -> float:
+    """A lower bound on q_j + curvature/2 · ‖x_j − z‖² − slope · (x_j − z) over a node's anchors."""
+    at, flatness = _at(node), 1.0 / max(curvature, 1e-300)
+    lowest: float = planes.level[at]
+    for c in range(_at(len(z))):
+        tilt = planes.slope[at, c] - slope[c]
+        offset = min(max(-tilt * flatness, tree.boxes[at, c, 0] - z[c]), tree.boxes[at, c, 1] - z[c])
+        lowest += planes.slope[at, c] * (z[c] - planes.centre[at, c]) + offset * (tilt + curvature / 2 * offset)
+    return lowest
 
 
 @inlined

@@ -10,7 +10,7 @@ from lipopt._utils.arrays import Floats
 from lipopt.certificates.certificate import Choice
 from lipopt.certificates.check import backup_margin, price_successors, transitions, widen
 from lipopt.policies.base import Queries
-from lipopt.solvers.minplus.single_successor import path_values, successors_of
+from lipopt.solvers.minplus.single_successor import WORTH_LOADING, path_values, successors_of
 from lipopt.system.bellman import BellmanSystem
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 # Up to this size a dense factorization is quicker than setting up a Krylov method.
 _DIRECT_ROWS = 120
 # Copying the matrix pays once it sheds a fifth of the rows.
-_WORTH_NARROWING = 0.8
+_WORTH_NARROWING = 0.2
 # A choice that mixes well takes tens of steps. One that takes this many is cheaper to factor.
 _KRYLOV_STEPS = 400
 # Each refinement gains these digits, so two reach rounding. The rest are for a γ close to 1.
@@ -79,7 +79,7 @@ def proven_values(system: BellmanSystem, choice: Choice, guess: Floats | None = 
         margin = backup_margin(system, 0, values)
         return Backup(q, choice, system.backup(0, values) + 4 * margin), margin
 
-    if _follows_paths(queries, choice):
+    if follows_paths(queries, choice):
         q = evaluate(system.backup(0, priced.cost), system.gamma, queries, choice)
         q[~(q > -np.inf)] = np.inf
         backup, _ = raised_backup(q)
@@ -90,11 +90,18 @@ def proven_values(system: BellmanSystem, choice: Choice, guess: Floats | None = 
         backup, margin = raised_backup(q)
         if (np.abs(backup.change) <= 2 * margin).all() and np.isfinite(backup.change).all():
             break
-        q = choice_values(system, backup, _REFINEMENT_ACCURACY)
+        q = choice_values(system, backup, _accuracy_for(backup, margin))
     return widen(system, priced, q)
 
 
-def _follows_paths(queries: Queries, choice: Choice) -> bool:
+@np.errstate(all="ignore")
+def _accuracy_for(backup: Backup, margin: Floats) -> float:
+    """The accuracy that leaves every row within its `margin` (n,), if one refinement can."""
+    needed = float(margin.min() / np.abs(backup.change).max())
+    return min(needed, 0.1) if needed > _REFINEMENT_ACCURACY else _REFINEMENT_ACCURACY
+
+
+def follows_paths(queries: Queries, choice: Choice) -> bool:
     """Whether each row leads to at most one other."""
     return queries.single and choice.blend is None
 
@@ -108,26 +115,35 @@ def evaluate(
     """
     if not len(queries):
         return b
-    if _follows_paths(queries, choice):
+    if follows_paths(queries, choice):
         return path_values(b, successors_of(queries, choice), gamma)
-    return solve_linear(b, transitions(queries, choice) * gamma, accuracy)
+    matrix = transitions(queries, choice)
+    matrix.data *= gamma
+    return solve_linear(b, matrix, accuracy)
 
 
 def solve_linear(b: Floats, matrix: "csr_array", accuracy: float) -> Floats:
-    """Solve q = b + matrix · q, first setting aside the rows that nothing points to."""
+    """Solve q = b + matrix · q. In a large system, the rows that no cycle leads to are set aside first."""
+    if len(b) < WORTH_LOADING:
+        return _solve_whole(b, matrix, accuracy)
     from scipy.sparse import csr_array
 
-    used = np.zeros(len(b), bool)
-    used[matrix.indices] = True
-    rows = np.flatnonzero(used)
-    if len(rows) > _WORTH_NARROWING * len(b) or len(b) <= _DIRECT_ROWS:
+    from lipopt.solvers.minplus.peeling import peeled_rows, substitute
+
+    peeled = peeled_rows(matrix)
+    if len(peeled) < _WORTH_NARROWING * len(b):
         return _solve_whole(b, matrix, accuracy)
-    kept = matrix[rows]
-    places = np.cumsum(used) - 1
-    core = csr_array((kept.data, places.take(kept.indices), kept.indptr), shape=(len(rows), len(rows)))
+    remains = np.ones(len(b), bool)
+    remains[peeled] = False
+    rows = np.flatnonzero(remains)
     q = np.zeros(len(b))
-    q[rows] = solve_linear(b[rows], core, accuracy)
-    return np.asarray(b + matrix @ q)
+    if len(rows):
+        kept = matrix[rows]
+        places = np.cumsum(remains) - 1
+        core = csr_array((kept.data, places.take(kept.indices), kept.indptr), shape=(len(rows), len(rows)))
+        q[rows] = _solve_whole(b[rows], core, accuracy)
+    substitute(matrix, np.array(b), peeled, q)
+    return q
 
 
 def _solve_whole(b: Floats, matrix: "csr_array", accuracy: float) -> Floats:

@@ -7,7 +7,7 @@ The value of every choice is a valid bound, so stopping early or searching rough
 
 import numpy as np
 
-from lipopt._utils.arrays import EPSILON, Floats
+from lipopt._utils.arrays import EPSILON, Floats, Indices
 from lipopt._utils.runtime import Runtime
 from lipopt.certificates.certificate import Choice
 from lipopt.certificates.check import price_successors
@@ -15,11 +15,18 @@ from lipopt.rules.smooth import smooth_conditions
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers.minplus.candidate_iteration import settle
 from lipopt.solvers.minplus.finite_start import finite_start
-from lipopt.solvers.minplus.policy_evaluation import Backup, choice_values
+from lipopt.solvers.minplus.policy_evaluation import Backup, choice_values, follows_paths
 from lipopt.system.bellman import BellmanSystem
 
-# With several queries or anchors to a row, evaluation is iterative, and later rounds refine it anyway.
+# With several queries or anchors to a row, evaluation is iterative. A rough one will do while the choice still changes
+# at this part of the queries. Rough values could make it change for ever, and so they end after a few dozen rounds.
 _ROUND_ACCURACY = 1e-6
+_ROUGH_ACCURACY = 1e-2
+_MANY_SWITCHES = 1e-3
+_MOST_ROUGH_ROUNDS = 30
+# Until then, quick searches end once they switch less than this part of what the last exact one did. It is divided by
+# the queries to a row, with which an exact search grows dearer and an evaluation does not.
+_WORTH_A_QUICK_ROUND = 0.4
 
 
 class PolicyIteration:
@@ -45,6 +52,8 @@ class PolicyIteration:
         self._tol = tol
         self._allowed = self._allowed_change(0.0)
         self._rounding = _Rounding(system)
+        # The part of the queries whose anchor was switched by the last search, and by the last exact one.
+        self._switched = self._switched_exactly = 1.0
         self._envelope = Envelope(system.anchors, runtime, expected_pairs(system), repeated=True)
         self._start_envelope = Envelope(system.anchors, runtime, expected_pairs(system), repeated=True)
 
@@ -52,8 +61,9 @@ class PolicyIteration:
         """The last backup, and whether its choice is optimal."""
         for _ in range(self.most_rounds):
             q = self._evaluate(backup)
+            chosen = backup.choice.anchors
             del backup  # The search is the peak of a solve's memory.
-            backup = self._improve(q)
+            backup = self._improve(q, chosen)
             unchanged = self._is_unchanged(backup)
             if self.runtime.expired():
                 break
@@ -77,19 +87,29 @@ class PolicyIteration:
             lists = self._envelope.shortlists(self.layer, self.layer.successors.points)
             q = settle(self.system, lists, backup, self.runtime)
         if q is None:
+            if self._is_early(self._switched) and not follows_paths(self.layer.successors, backup.choice):
+                return choice_values(self.system, backup, _ROUGH_ACCURACY)
             q = choice_values(self.system, backup, _ROUND_ACCURACY)
         self._rounding.watch(q)
         return q
 
-    def _improve(self, q: Floats) -> Backup:
-        """A better choice at q. Quick searches make most of the progress, but only an exact one can end the loop."""
+    def _improve(self, q: Floats, chosen: Indices) -> Backup:
+        """A better choice at q than `chosen`. Quick searches make most of the progress, and exact ones end the loop."""
         if self._quick_search_pays:
             backup = self.greedy_backup(q, exact=False)
+            self._switched = _share_that_differs(backup.choice.anchors, chosen)
+            slight = self._switched * self.layer.successors.most < _WORTH_A_QUICK_ROUND * self._switched_exactly
+            spent = (slight and self._is_early(self._switched)) or not self.unsettled_rows(backup)
             # A shortlist can hold only stranded rows, and an infinite value would never come down again.
-            if self.unsettled_rows(backup) and backup.rise < np.inf:
+            if not spent and backup.rise < np.inf:
                 return backup
         self.exact_searches += 1
-        return self.greedy_backup(q, exact=True)
+        backup = self.greedy_backup(q, exact=True)
+        self._switched = self._switched_exactly = _share_that_differs(backup.choice.anchors, chosen)
+        return backup
+
+    def _is_early(self, switched: float) -> bool:
+        return switched > _MANY_SWITCHES and len(self.estimates) < _MOST_ROUGH_ROUNDS
 
     def _is_unchanged(self, backup: Backup) -> bool:
         """Whether the backup leaves q as it is, to a tolerance that follows the size of the latest bound."""
@@ -131,6 +151,10 @@ class PolicyIteration:
         """It finds nothing once q has settled on the shortlists, and no search for blends is quick."""
         blends = bool(smooth_conditions(self.layer.conditions))
         return not blends and not self._settles_on_shortlists
+
+
+def _share_that_differs(chosen: Indices, before: Indices) -> float:
+    return np.count_nonzero(chosen != before) / max(len(chosen), 1)
 
 
 class _Rounding:

@@ -15,7 +15,7 @@ from lipopt.policies.base import Queries
 
 _DONE, _WAITING, _ON_PATH = range(3)
 # From about this many rows, the search has loaded numba in any case.
-_WORTH_LOADING = 2500
+WORTH_LOADING = 2500
 
 
 def follow(
@@ -73,7 +73,7 @@ def path_values(steps: Floats, successors: Indices, gamma: float) -> Floats:
     """The solution (n,) of q = steps + γ q[successors]."""
     count = len(steps)
     q: Any
-    if count >= _WORTH_LOADING:
+    if count >= WORTH_LOADING:
         q = np.zeros(count + 1)
         states = np.zeros(count + 1, np.int8)
         path = np.empty(count, np.intp)

@@ -80,18 +80,6 @@ def planes_under(tree: Tree, shape: Spread, q: Floats) -> Planes:
 
 
 @inlined
-def lowest_in_node(tree: Tree, planes: Planes, node: int, curvature: float, z: Floats, slope: Floats) -> float:
-    """A lower bound on q_j + curvature/2 · ‖x_j − z‖² − slope · (x_j − z) over a node's anchors."""
-    at, flatness = _at(node), 1.0 / max(curvature, 1e-300)
-    lowest: float = planes.level[at]
-    for c in range(_at(len(z))):
-        tilt = planes.slope[at, c] - slope[c]
-        offset = min(max(-tilt * flatness, tree.boxes[at, c, 0] - z[c]), tree.boxes[at, c, 1] - z[c])
-        lowest += planes.slope[at, c] * (z[c] - planes.centre[at, c]) + offset * (tilt + curvature / 2 * offset)
-    return lowest
-
-
-@inlined
 def lifted(points: Floats, q: Floats, leaf: int, curvature: float, z: Floats, slope: Floats) -> Lanes:
     """q_j + curvature/2 · ‖x_j − z‖² − slope · (x_j − z) for the anchors of a leaf."""
     total = spread(0.0)
