@@ -14,6 +14,7 @@ nav:
       - Data: guide/data.md
       - Policies and noise: guide/policies.md
       - Adapters: guide/adapters.md
+      - System slopes: guide/system-slopes.md
       - Function classes: guide/classes.md
       - Local constants: guide/local-constants.md
       - Analysis: guide/analysis.md
@@ -24,6 +25,7 @@ nav:
   - Theory:
       - Method: theory/method.md
       - Programs: theory/programs.md
+      - Reachable sets: theory/reach.md
       - Experiments: theory/experiments.md
   - Reference:
       - lipopt: api/index.md

@@ -12,10 +12,12 @@ from lipopt.solvers.reach.rows import RowFinder
 from lipopt.system.reachability import ReachProblem
 from lipopt.system.step import BATCH, Box
 
-STAND_IN = 1e3
-"""The search needs finite values, so an unbounded reward counts as this many times the largest logged one."""
-
+# The search needs finite values, so an unbounded reward counts as this many times the largest logged one.
+_STAND_IN = 1e3
 _TYPICAL_STATES = 256
+# Widths are followed for at most this many steps, and no coordinate weighs less than this part of the heaviest.
+_GROWTH_STEPS = 100
+_LEAST_WEIGHT = 1e-3
 # The half-width of the boxes that measure how fast boxes grow, in standard deviations of the log.
 _PROBE = 0.05
 
@@ -47,16 +49,21 @@ class Expander:
     ----------
     weights : (ds,)
         Positive. The size of a box is its largest weighted width.
+    stand_in
+        The finite reward that stands for an unbounded one.
+    region
+        The box of the states from which a step can be taken.
     seen
         A box around the log's states and the starts, of positive widths.
     """
 
     def __init__(self, reach: ReachProblem, runtime: Runtime, nodes: int) -> None:
-        self.reach, self.runtime = reach, runtime
+        self.reach = reach
+        self.runtime = runtime
         self.finder = RowFinder(reach.model, runtime, nodes)
         model = reach.model
         rewards = model.outputs[:, -1]
-        self.stand_in = STAND_IN * (np.abs(rewards).max(initial=0.0, where=rewards < np.inf) or 1.0)
+        self.stand_in = _STAND_IN * (np.abs(rewards).max(initial=0.0, where=rewards < np.inf) or 1.0)
         self.region = model.states.clip(model.domain.clip(model.alive))
         states = np.vstack([model.inputs[:, : model.state_dims], reach.starts])
         deviations = np.where(np.ptp(states, axis=0) > 0, states.std(axis=0), np.maximum(np.abs(states[0]), 1.0))
@@ -127,9 +134,9 @@ class Expander:
         # Only the weights' ratios matter, so a growth of all widths is divided out.
         dynamics /= max(np.abs(np.linalg.eigvals(dynamics)).max(), 1 / horizon.gamma if horizon.gamma else 1.0)
         weights = direct if direct.any() else np.ones(len(direct))
-        for _ in range(int(min(horizon.length, 100)) - 1):
+        for _ in range(int(min(horizon.length, _GROWTH_STEPS)) - 1):
             weights = direct + weights @ dynamics
-        relative: Floats = np.maximum(weights / (weights.max() or 1.0), 1e-3) / deviations
+        relative: Floats = np.maximum(weights / (weights.max() or 1.0), _LEAST_WEIGHT) / deviations
         return relative
 
     @np.errstate(invalid="ignore")

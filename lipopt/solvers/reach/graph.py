@@ -1,6 +1,7 @@
 """A graph of boxes, its values on both sides, and where its worst paths run."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +9,12 @@ import numpy as np
 from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt.certificates.check import steps_from
 from lipopt.certificates.reach import NOWHERE, Cuts, ReachCertificate, exit_values, unbounded_nodes
-from lipopt.solvers.minplus.single_successor import path_values
 from lipopt.solvers.reach import kernels
-from lipopt.solvers.reach.expansion import STAND_IN, Expander, Expansion
+from lipopt.solvers.reach.expansion import Expander, Expansion
+from lipopt.solvers.reach.iteration import Iteration
 from lipopt.solvers.reach.kernels import Backup, Links
 from lipopt.system.step import BATCH, Box, Numbers
 
-# An exact evaluation costs about as much as this many sweeps.
-_SWEEPS_PER_EVALUATION = 3
-# A change below this part of the values is their own rounding.
-_LAST_PLACES = 1e-13
 # Nearly worst paths are followed for this many times 1 / (1 − γ) steps, after which 5% of the discount is left.
 _PATH_STEPS = 3
 _FEWEST_PATHS = 64
@@ -25,6 +22,8 @@ _FEWEST_PATHS = 64
 _SURVEY_EFFORT = 100_000
 # How far a path strays from the worst, as in `kernels.walk`. Both half and twice this gave wider intervals.
 _WOBBLE = 1.0
+# A bound within this part of the width of its cap counts as stuck there.
+_NEAR_CAP = 0.01
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 # An image usually meets about ten nodes. Far more means boxes much smaller than the gaps in the log.
 _EDGES_PER_NODE = 48
@@ -71,13 +70,17 @@ class SolvedGraph:
     values : (2, N)
     bounds : (2,)
         Their means over the starts. They are not proven, and infinite caps have a finite stand-in.
+    settled
+        False if the time ran out before the values reached their accuracy.
     """
 
     def __init__(
         self, expander: Expander, graph: Graph, budget: float, guess: Floats | None = None, accuracy: float = 0.0
     ) -> None:
-        self._expander, self.graph = expander, graph
-        reach, branches = expander.reach, graph.expansion.branches
+        self._expander = expander
+        self.graph = graph
+        reach = expander.reach
+        branches = graph.expansion.branches
         self._edges_left = _EDGES_PER_NODE * (budget + len(reach.starts))
         parts = expander.runtime.map(self._link, range(0, max(len(branches.owners), 1), 4 * BATCH))
         linked = _Linked(*(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)))
@@ -87,7 +90,7 @@ class SolvedGraph:
         self._cyclic = guess is not None
         self.values = np.zeros((2, len(graph))) if guess is None else guess
         self._backups = [Backup.empty(len(branches.owners)) for _ in range(2)]
-        self.settle(accuracy)
+        self.settled = self.settle(accuracy)
         self.bounds = self.values[:, : len(reach.starts)] @ reach.weights
 
     @property
@@ -95,14 +98,20 @@ class SolvedGraph:
         return float(self.bounds.sum())
 
     @property
+    def infinite(self) -> Flags:
+        """Whether each bound is really infinite, (2,)."""
+        infinite: Flags = self._unbounded[:, np.flatnonzero(self._expander.reach.weights)].sum(axis=1) > 0
+        return infinite
+
+    @property
     def at_caps(self) -> Flags:
         """Whether each bound is about where the ranges alone put it, (2,)."""
-        horizon = self._expander.reach.horizon
-        # Well beyond what logged rewards add up to, a bound rests on the stand-in for an infinite cap.
-        unbounded = 10 * self._expander.stand_in / STAND_IN * horizon.length
-        caps = np.nan_to_num(horizon.caps[:, 0], posinf=unbounded)
-        stuck: Flags = self.bounds >= caps - 0.01 * self.width
+        stuck: Flags = self.infinite | (self.bounds >= self._expander.reach.horizon.caps[:, 0] - _NEAR_CAP * self.width)
         return stuck
+
+    def beats(self, other: "SolvedGraph", lead: float = 1.0) -> bool:
+        """Whether this has fewer infinite bounds than `other`, or as many and at most `lead` times its width."""
+        return (int(self.infinite.sum()), self.width) <= (int(other.infinite.sum()), lead * other.width)
 
     def _link(self, first: int) -> _Linked:
         graph, reach = self.graph, self._expander.reach
@@ -126,45 +135,30 @@ class SolvedGraph:
         degrees = np.bincount(sources, counts, len(entries)).astype(np.intp)
         return _Linked(outcomes.rewards, exits, image_sizes, degrees, successors)
 
-    def settle(self, accuracy: float) -> None:
-        """Bring the values within `accuracy` of the graph's own, or as near as the time limit allows."""
-        self._expander.runtime.map(lambda side: self._settle_side(side, accuracy), range(2))
+    def settle(self, accuracy: float) -> bool:
+        """Bring the values within `accuracy` of the graph's own, and say whether there was time for that."""
+        return all(self._expander.runtime.map(lambda side: self._settle_side(side, accuracy), range(2)))
 
-    def _settle_side(self, side: int, accuracy: float) -> None:
-        """Policy iteration over the worst successors. Without cycles, its first sweep is backward induction."""
-        reach, links = self._expander.reach, self.links
-        horizon, values, backup = reach.horizon, self.values[side], self._backups[side]
+    def _settle_side(self, side: int, accuracy: float) -> bool:
+        horizon = self._expander.reach.horizon
         largest = self._expander.stand_in
         rewards = np.where(self._rewards[side] == np.inf, largest, self._rewards[side])
         exits = np.where(self._exits[side] == np.inf, largest * horizon.length, self._exits[side])
-        bare = np.flatnonzero(np.diff(links.branch_starts) == 0)
         caps = horizon.caps[side, self.graph.times]
-        values[bare] = np.nan_to_num(caps[bare], posinf=largest * horizon.length)
-
-        linear = True
-        while True:
-            for _ in range(_SWEEPS_PER_EVALUATION):
-                change = kernels.sweep(links, rewards, exits, caps, horizon.gamma, values, backup)
-                floor = _LAST_PLACES * np.abs(values).max()
-                if not self._cyclic or change <= max(accuracy / horizon.length, floor):
-                    return
-            if self._expander.runtime.expired():
-                return
-            # Paths can be summed exactly while each node has one successor, and no value_range cuts its value.
-            taken = np.flatnonzero(backup.chances)
-            linear &= bool((backup.returns[taken] <= horizon.caps[side, 0] + floor).all())
-            if linear and len(taken) == len(values) - len(bare):
-                steps, successors = values.copy(), np.full(len(values) + 1, -1)
-                owners, leaders = self.graph.expansion.branches.owners[taken], backup.leaders[taken]
-                steps[owners] = np.where(leaders < 0, backup.returns[taken], rewards[taken])
-                successors[owners] = leaders
-                values[:] = path_values(steps, successors, horizon.gamma)
+        bare = np.flatnonzero(np.diff(self.links.branch_starts) == 0)
+        self.values[side, bare] = np.nan_to_num(caps[bare], posinf=largest * horizon.length)
+        iteration = Iteration(self.links, rewards, exits, caps, horizon.gamma, self.values[side], self._backups[side])
+        if self._cyclic:
+            return iteration.converge(accuracy / horizon.length, self._expander.runtime)
+        # Without cycles, one sweep is backward induction.
+        iteration.sweep()
+        return True
 
     def visits(self, effort: int = _SURVEY_EFFORT) -> Floats:
         """The discounted flow (2, b) through each branch along nearly worst paths, from `effort` steps a side."""
         reach = self._expander.reach
         horizon = reach.horizon
-        steps = horizon.steps or int(_PATH_STEPS * horizon.length)
+        steps = horizon.steps or min(int(_PATH_STEPS * horizon.length), _SURVEY_EFFORT)
         count = max(min(effort, 16 * len(self.graph)) // steps, _FEWEST_PATHS)
         # Evenly spaced quantiles give each start its share of the paths. The offset changes from graph to graph.
         quantiles = (np.arange(count) + len(self.graph) * _GOLDEN_RATIO % 1) / count
@@ -186,17 +180,24 @@ class SolvedGraph:
         ratios = self._expander.sizes(self.graph.nodes.take(owners)) / self._image_sizes[used]
         return float(np.average(ratios.clip(max=1.0), weights=flow[used])) if len(used) else 0.0
 
+    @cached_property
+    def _unbounded(self) -> Flags:
+        """Where the values (2, N) rest on a stand-in, and are really infinite."""
+        links, horizon = self.links, self._expander.reach.horizon
+        owners = self.graph.expansion.branches.owners
+        unbounded = np.zeros(self.values.shape, bool)
+        for side in np.flatnonzero(horizon.caps[:, 0] == np.inf):
+            sources = np.arange(len(owners)).repeat(np.diff(links.edge_starts))
+            infinite = np.maximum(self._rewards[side], self._exits[side]) == np.inf
+            caps = horizon.caps[side, self.graph.times]
+            unbounded[side] = unbounded_nodes(owners, sources, links.successors, infinite, caps)
+        return unbounded
+
     def certificate(self) -> ReachCertificate:
         """The part of the graph that the starts can reach, with true infinities in place of their stand-ins."""
-        graph, links, horizon = self.graph, self.links, self._expander.reach.horizon
-        branches = graph.expansion.branches
-        values = self.values.copy()
-        for side in np.flatnonzero(horizon.caps[:, 0] == np.inf):
-            sources = np.arange(len(branches.owners)).repeat(np.diff(links.edge_starts))
-            infinite = np.maximum(self._rewards[side], self._exits[side]) == np.inf
-            caps = horizon.caps[side, graph.times]
-            values[side, unbounded_nodes(branches.owners, sources, links.successors, infinite, caps)] = np.inf
-        whole = ReachCertificate(graph.nodes, graph.times, branches, graph.cuts, values)
+        graph = self.graph
+        values = np.where(self._unbounded, np.inf, self.values)
+        whole = ReachCertificate(graph.nodes, graph.times, graph.expansion.branches, graph.cuts, values)
         # A tube holds nothing that the starts cannot reach.
         return _restricted(whole, self._reachable()) if self._cyclic else whole
 

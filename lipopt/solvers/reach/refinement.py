@@ -28,8 +28,9 @@ _COARSE_AT_CAP = 0.35
 # Measured on systems of two and four dimensions, with the next graph being built beside the last.
 _NODE_BYTES = 500
 _NODE_BYTES_PER_DIMENSION = 100
-# The graph's own values need to be known only to this part of its width.
-_FINAL_ACCURACY = 1e-8
+# The last graph's values are found to this part of its width, times its nodes. That is as good as exact for any
+# graph whose program could be solved to compare, and spares a large one many sweeps.
+_ACCURACY_PER_NODE = 1e-11
 
 
 def refine(options: Reach, reach: ReachProblem, runtime: Runtime) -> Search:
@@ -49,12 +50,12 @@ def refine(options: Reach, reach: ReachProblem, runtime: Runtime) -> Search:
             break
     favourite = runs[0].best
     lead = 1.0 if favourite.at_caps.any() else _CLEAR_LEAD
-    winner = runs[-1] if runs[-1].best.width < lead * favourite.width else runs[0]
+    winner = runs[-1] if runs[-1].best.beats(favourite, lead) else runs[0]
     del runs, favourite
     winner.advance(math.inf)
 
     best = winner.best
-    best.settle(_FINAL_ACCURACY * best.width)
+    best.settle(_ACCURACY_PER_NODE * len(best.graph) * best.width)
     assert winner.stop is not None
     return Search(
         best.certificate(), winner.name, winner.stop, winner.gain, np.array(history), expander.finder.searches
@@ -123,13 +124,13 @@ class _Run:
             return
         if finer is None:
             self.stop = "tolerance"
-        else:
+        elif finer.settled:
             self._record(finer)
 
     def _record(self, solved: SolvedGraph) -> None:
         self._latest = solved
         self._nodes = len(solved.graph) - self._starts
-        if solved.width <= self.best.width:
+        if solved.beats(self.best):
             self.best = solved
         self._widths[self._nodes] = self.best.width
         self._history.append(min([self.best.bounds, *self._history[-1:]], key=sum))
@@ -138,7 +139,7 @@ class _Run:
     def _converged(self) -> bool:
         best = self.best
         # On an exact log the width falls for ever, so it is also judged beside the return itself.
-        if best.width <= self._tol**2 / 4 * np.abs(best.bounds).max():
+        if best.width <= self._tol**2 / 4 * np.abs(best.bounds).max() and not best.infinite.any():
             return True
         if self._nodes < _FEWEST_TO_JUDGE or self.gain > self._tol * best.width:
             return False

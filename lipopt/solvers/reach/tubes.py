@@ -85,11 +85,11 @@ class Tubes:
         going = flows / (horizon.gamma ** np.arange(len(counts))).clip(min=np.finfo(float).tiny)
 
         span = horizon.caps[:, 0].sum()
-        tail = _TAIL * float(np.clip(solved.width / span, _TAIL**2, 1.0)) if span > 0 else _TAIL
+        tail = _TAIL * float(np.clip(solved.width / span, _TAIL**2, 1.0)) if 0 < span < math.inf else _TAIL
         discounts = self._discounts(tail)
         times = np.arange(len(discounts))
         expected = discounts * going.take((times / _STRETCH).astype(np.intp), mode="clip").clip(min=_LEAST_SHARE)
-        if lopsided and horizon.steps is None:
+        if lopsided and horizon.steps is None and not solved.infinite.any():
             # One bound is stuck at its cap. What follows the other one's last paths can move neither.
             times = times[: max(int(np.count_nonzero(expected >= tail)), 2)]
 
