@@ -33,7 +33,7 @@ class Cells:
     @staticmethod
     def usual_nodes(state_dims: int) -> int:
         """The default budget, which takes about ten seconds."""
-        return 760_000 // max(state_dims, 2)
+        return 720_000 // max(state_dims, 2)
 
     def has_room(self, nodes: int) -> bool:
         return nodes < self._budget
