@@ -17,6 +17,9 @@ from lipopt.rules.base import Condition
 Limits = tuple[Floats, Floats]
 LimitsLike = tuple[ArrayLike, ArrayLike]
 
+# More ranges than this would fill a summary.
+_MOST_SHOWN = 30
+
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class SystemSlopes(FunctionClass):
@@ -102,6 +105,8 @@ class SystemSlopes(FunctionClass):
         low, high = (np.vstack(ends) for ends in zip(self.dynamics, self.reward, strict=True))
         slopes = "; ".join(f"{name}: {_ranges(*ends)}" for name, *ends in zip(names, low, high, strict=True))
         phrases = [f"one step has its slopes within ({slopes})"]
+        if low.size > _MOST_SHOWN:
+            phrases = [f"one step has its {low.size} slopes within the stated ranges"]
         if self.domain is not None:
             phrases[0] += f" inside ({_ranges(*self.domain)})"
         phrases += [f"coordinate {axis} has period {each:g}" for axis, each in enumerate(self.periods or ()) if each]
@@ -179,4 +184,6 @@ def _stretched(limits: Limits, factor: float) -> Limits:
 
 
 def _ranges(low: Floats, high: Floats) -> str:
-    return ", ".join(f"{a:.4g}" if a == b else f"[{a:.4g}, {b:.4g}]" for a, b in zip(low, high, strict=True))
+    return ", ".join(
+        f"{a:.4g}" if a == b else f"[{a:.4g}, {b:.4g}]" for a, b in zip(low + 0.0, high + 0.0, strict=True)
+    )

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from lipopt._utils.arrays import Flags, Floats
+from lipopt._utils.validation import as_floats
 from lipopt.classes import LipschitzSystem, SystemSlopes
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
@@ -135,16 +136,20 @@ def _require_periodic(problem: Problem, alive: Box, axis: int, period: float) ->
     states = data.states[:: len(data) // _PROBE_STATES + 1].copy()
     states[:, axis] = period * (np.arange(len(states)) + 0.5) / len(states)
     turned = states - period * (np.arange(states.shape[1]) == axis)
-    here, there = (
-        problem.policy.at(0).possible_actions(each, each, data.actions.shape[1]) for each in (states, turned)
-    )
-    size = np.abs(here.low).max()
-    same = len(here.owners) == len(there.owners) and all(
-        np.allclose(a, b, rtol=0, atol=10 * _PERIOD_ROUNDING * scale)
-        for a, b, scale in ((here.low, there.low, size), (here.most, there.most, 1.0))
+
+    def answers(at: Floats) -> list[Floats]:
+        possible = problem.policy.at(0).possible_actions(at, at, data.actions.shape[1])
+        known = problem.system_slopes and problem.system_slopes.known_reward
+        rewards = [as_floats("known_reward", known(at[possible.owners], possible.low))] if known else []
+        return [possible.low, possible.most, *rewards]
+
+    same = all(
+        here.shape == there.shape and (np.abs(here - there) <= 10 * _PERIOD_ROUNDING * np.abs(here).max()).all()
+        for here, there in zip(answers(states), answers(turned), strict=True)
     )
     if not same or np.isfinite(alive)[:, axis].any():
         raise InputError(
-            f"The log does not show where coordinate {axis} wraps, and the policy or termination depends on it. "
-            f"Give its limits in stays_within, such as {-period / 2:g} and {period / 2:g}, or 0 and {period:g}."
+            f"The log does not show where coordinate {axis} wraps, and the policy, termination or the known "
+            f"reward depends on it. Give its limits in stays_within, "
+            f"such as {-period / 2:g} and {period / 2:g}, or 0 and {period:g}."
         )

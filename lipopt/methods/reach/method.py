@@ -60,6 +60,8 @@ class ReachMethod(Method):
         )
 
     def formulate(self, problem: Problem, side: Side, form: str) -> "Program":
+        if form not in ("points", "path"):
+            raise InputError(f"SystemSlopes has one program, its graph's longest path, and no form {form!r}.")
         return graph_program(self.solve(problem, Reach(nodes=_EXPORTED_NODES), True, None), side)
 
     def checker(self, bounds: Bounds, backend: str | None) -> ReachChecker:

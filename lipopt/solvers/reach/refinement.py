@@ -11,6 +11,7 @@ from lipopt.errors import SolverError
 from lipopt.solvers.reach.cells import Cells
 from lipopt.solvers.reach.expansion import Expander
 from lipopt.solvers.reach.graph import SolvedGraph, TooManyEdgesError
+from lipopt.solvers.reach.rows import affordable_searches
 from lipopt.solvers.reach.solver import Reach, Search
 from lipopt.solvers.reach.tubes import Tubes
 from lipopt.system.reachability import ReachProblem
@@ -35,7 +36,8 @@ _ACCURACY_PER_NODE = 1e-11
 
 def refine(options: Reach, reach: ReachProblem, runtime: Runtime) -> Search:
     kinds = _kinds(options, reach)
-    budgets = [options.nodes or kind.usual_nodes(reach.model.state_dims) for kind in kinds]
+    affordable = max(affordable_searches(reach.model), _FEWEST_TO_JUDGE)
+    budgets = [options.nodes or min(kind.usual_nodes(reach.model.state_dims), affordable) for kind in kinds]
     node_bytes = _NODE_BYTES + _NODE_BYTES_PER_DIMENSION * reach.model.state_dims
     nodes = max(budgets) + len(reach.starts)
     require_memory(nodes * node_bytes, f"A graph of {nodes:,} nodes", "Give Reach fewer nodes=.")
@@ -45,7 +47,7 @@ def refine(options: Reach, reach: ReachProblem, runtime: Runtime) -> Search:
     runs = []
     for kind, budget in zip(kinds, budgets, strict=True):
         runs.append(_Run(kind(expander, budget), options.tol, history))
-        runs[-1].advance(max(_TRIAL_SHARE * budget, _FEWEST_TO_JUDGE))
+        runs[-1].advance(max(_TRIAL_SHARE * budget, min(_FEWEST_TO_JUDGE, budget / 4)))
         if runs[-1].stop == "time" or (runs[-1].stop == "tolerance" and not runs[-1].best.at_caps.any()):
             break
     favourite = runs[0].best

@@ -16,8 +16,20 @@ _LISTED = 6
 # Points are near when a row's limits differ between them by about this part of the typical error that the log leaves.
 _SHARING = 0.7
 _TABLE_BYTES = 1 << 27
+# A rough fit to timings in 2 to 14 dimensions: a search visits 50 · 3^d rows, at 3 · 10⁹ coordinates a second.
+_VISITED_ROWS = 50
+_VISITS_PER_DIMENSION = 3.0
+_EFFORT = 3e10
 # 2⁶⁴ over the golden ratio, as in Fibonacci hashing.
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def affordable_searches(model: StepModel) -> int:
+    """About how many points can be searched in ten seconds, if none shares. In many dimensions that is few."""
+    in_doubt = np.count_nonzero(model.doubts, axis=1)
+    visited = np.minimum(len(model.inputs), _VISITED_ROWS * _VISITS_PER_DIMENSION ** in_doubt.clip(max=32))
+    effort = visited[in_doubt > 0].sum() * model.inputs.shape[1]
+    return int(_EFFORT / max(effort, 1))
 
 
 class RowFinder:
