@@ -20,12 +20,14 @@ from lipopt.classes import (
     FunctionClass,
     Holder,
     KernelBall,
+    Known,
     LinearInFeatures,
     Lipschitz,
     LipschitzSystem,
     LocalLipschitz,
     Modulus,
     Monotone,
+    PerStep,
     Residual,
     Rows,
     Smooth,
@@ -54,6 +56,7 @@ from lipopt.policies import (
 from lipopt.problems import Discounted, FiniteHorizon, Problem
 from lipopt.results.bounds import Bounds, Interval
 from lipopt.results.dual_table import DualTable
+from lipopt.results.extremal import Extremal
 from lipopt.results.verification import Verification
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 from lipopt.solvers.reach.solver import Reach
@@ -77,6 +80,7 @@ __all__ = [
     "Discounted",
     "DualTable",
     "Euclidean",
+    "Extremal",
     "FeatureMetric",
     "FiniteHorizon",
     "Floats",
@@ -89,6 +93,7 @@ __all__ = [
     "InputError",
     "Interval",
     "KernelBall",
+    "Known",
     "LinearInFeatures",
     "LipoptError",
     "Lipschitz",
@@ -102,6 +107,7 @@ __all__ = [
     "OptimalValue",
     "Pairwise",
     "PerAction",
+    "PerStep",
     "Plan",
     "Policy",
     "PossibleActions",

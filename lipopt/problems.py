@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from lipopt._utils.arrays import EPSILON, Floats, frozen, geometric_sum, times
 from lipopt._utils.validation import as_count, as_floats, as_matrix, as_number, as_vector, assign, require_kind
-from lipopt.classes import FunctionClass, LipschitzSystem, SystemSlopes
+from lipopt.classes import FunctionClass, LipschitzSystem, PerStep, SystemSlopes
 from lipopt.classes.base import Setting
 from lipopt.data import Transitions
 from lipopt.data.noise import Noise
@@ -38,7 +38,8 @@ class Problem:
     initial_states : (k, ds)
         The return is the weighted mean over these states.
     function_class
-        What is assumed about the policy's Q function, or about one step of the system.
+        What is assumed about the policy's Q function, or about one step of the system. A finite horizon also takes
+        a list, with a class for each step.
     reward_range : (low, high), optional
         Limits on every reward that the system can give, logged or not. Either can be infinite.
     value_range : (low, high), optional
@@ -74,7 +75,7 @@ class Problem:
         initial_states: ArrayLike,
         *,
         gamma: float,
-        function_class: FunctionClass,
+        function_class: FunctionClass | list[FunctionClass] | tuple[FunctionClass, ...],
         reward_range: tuple[float, float] | None = None,
         value_range: tuple[float, float] | None = None,
         can_terminate: bool | None = None,
@@ -83,6 +84,8 @@ class Problem:
         bellman: Literal["auto", "equality"] = "auto",
     ) -> None:
         require_kind("data", data, Transitions, "Transitions(states, actions, rewards, next_states)")
+        if isinstance(function_class, list | tuple):
+            function_class = PerStep(function_class)
         require_kind("function_class", function_class, FunctionClass, "Lipschitz(2.0)")
         require_kind("noise", noise, Noise | RandomNoise | None, "Noise(reward=0.01) or RandomNoise()")
         if bellman not in ("auto", "equality"):

@@ -40,7 +40,7 @@ def nearest_anchors(system: BellmanSystem, metric: Metric, points: Points) -> tu
 
 def _problem_and_system(source: Problem | Bounds) -> tuple[Problem, BellmanSystem]:
     if isinstance(source, Bounds):
-        return source.problem, require_bellman("Coverage", source).system
+        return source.problem, require_bellman("Coverage", source).system.stated
     return as_problem("problem", source), build_system(source)
 
 

@@ -15,6 +15,7 @@ from lipopt.analysis.suggestions import Suggestions, suggest
 from lipopt.api import solve
 from lipopt.errors import InputError, SolverError
 from lipopt.methods.bellman.bounds import BellmanBounds, require_bellman
+from lipopt.methods.bellman.facts import as_solved
 from lipopt.methods.reach.bounds import ReachBounds
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds
@@ -112,7 +113,7 @@ def _solve_like(bounds: BellmanBounds, problem: Problem) -> BellmanBounds:
     The kind of result carries over, since it says whether the constant was fitted.
     """
     started = time.monotonic()
-    system = build_system(problem, generous=bounds.system.generous)
+    system = as_solved(problem, build_system(problem, generous=bounds.system.generous), bounds.solver)
     sides = bounds.solver.solve_sides(system)
     part = BellmanBounds.of(problem, system, sides, solver=bounds.solver, seconds=time.monotonic() - started)
     return replace(bounds, **{each.name: getattr(part, each.name) for each in fields(part) if each.name != "checked"})
@@ -129,6 +130,8 @@ def influence(bounds: Bounds | Problem) -> Influence:
         raise InputError("Both bounds are infinite, so they rest on no row. Give the problem a finite reward_range.")
     flows = _flows(bounds)
     traced = [(flow.rows, flow.reached) for flow in flows] if flows else _from_duals(bounds)
+    # Facts can follow the log's rows.
+    traced = [(flow[: len(bounds.problem.data)], reached[: len(bounds.problem.data)]) for flow, reached in traced]
     # A bound at the end of the reward range, or at infinity, does not move with any reward.
     binding = np.not_equal((bounds.lower, bounds.upper), bounds.problem.return_range())
     lower, upper = (frozen(flow * binds) for (flow, _), binds in zip(traced, binding, strict=True))

@@ -18,6 +18,7 @@ from lipopt.classes import (
     FunctionClass,
     Holder,
     KernelBall,
+    Known,
     LinearInFeatures,
     Lipschitz,
     Monotone,
@@ -41,7 +42,7 @@ _CONSTANTS: dict[type, str] = {
     KernelBall: "radius",
     LinearInFeatures: "tolerance",
 }
-_WITHOUT_CONSTANT = (Monotone, Convex, Concave)
+_WITHOUT_CONSTANT = (Monotone, Convex, Concave, Known)
 
 _LARGEST_SCALE = 1e30
 _STEP = 1e-4

@@ -135,6 +135,10 @@ def steps_to(rows: Indices, queries: Queries, choice: Choice) -> Floats:
 def widen(system: BellmanSystem, priced: PricedChoice, q: Floats) -> Floats:
     """Raise a discounted system's `q` just enough to satisfy the certificate's inequality."""
     needed = safe_backup(system, 0, priced.values(q))
+    if system.logged < len(q):
+        # A fact leans on no other row, so the rounding of a far limit need not widen them all.
+        q = np.append(q[: system.logged], needed[system.logged :])
+        needed = safe_backup(system, 0, priced.values(q))
     if not np.count_nonzero(needed > q):
         return q.copy()
     # A row that leans on an infinite value proves nothing, and nor do those that lean on it.

@@ -5,11 +5,13 @@ from lipopt.classes.convex import Concave, Convex
 from lipopt.classes.custom import CustomClass
 from lipopt.classes.holder import Holder
 from lipopt.classes.kernel import KernelBall
+from lipopt.classes.known import Known
 from lipopt.classes.linear import LinearInFeatures
 from lipopt.classes.lipschitz import Lipschitz
 from lipopt.classes.local import LocalLipschitz
 from lipopt.classes.modulus import Modulus
 from lipopt.classes.monotone import Monotone
+from lipopt.classes.per_step import PerStep
 from lipopt.classes.residual import Residual
 from lipopt.classes.smooth import Smooth
 from lipopt.classes.system import LipschitzSystem
@@ -24,12 +26,14 @@ __all__ = [
     "FunctionClass",
     "Holder",
     "KernelBall",
+    "Known",
     "LinearInFeatures",
     "Lipschitz",
     "LipschitzSystem",
     "LocalLipschitz",
     "Modulus",
     "Monotone",
+    "PerStep",
     "Residual",
     "Rows",
     "Smooth",

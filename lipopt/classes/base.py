@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import or_
+from operator import is_, or_
 
 from numpy.typing import ArrayLike
 
@@ -30,6 +30,10 @@ class Setting:
     reward_range: tuple[float, float]
     steps_left: int | None = None
     time: int = 0
+
+    def at(self, time: int) -> "Setting":
+        """The same for another step of the horizon."""
+        return replace(self, time=time, steps_left=self.steps_left and self.steps_left + self.time - time)
 
 
 class FunctionClass:
@@ -78,7 +82,7 @@ class FunctionClass:
         return (self,)
 
     def scaled(self, factor: float) -> "FunctionClass":
-        """The class of `factor` times this one's functions: its constants are multiplied by `factor`."""
+        """This class with its constants multiplied by `factor`. Facts, such as `Known` or Q ≥ 1, stay as they are."""
         return self._scaled(as_constant("the scale", factor))
 
     def _scaled(self, factor: float) -> "FunctionClass":
@@ -115,7 +119,7 @@ class _Scaled(FunctionClass):
         return self.inner.metric_for(setting)
 
     def describe(self, setting: Setting) -> str:
-        return f"{self.inner.describe(setting)}, scaled by {self.factor:g}"
+        return f"{self.inner.describe(setting)}, with its constants scaled by {self.factor:g}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -141,7 +145,8 @@ class Intersection(FunctionClass):
         return "; and ".join(member.describe(setting) for member in self.members)
 
     def _scaled(self, factor: float) -> FunctionClass:
-        return Intersection(tuple(member.scaled(factor) for member in self.members))
+        members = tuple(member.scaled(factor) for member in self.members)
+        return self if all(map(is_, members, self.members)) else Intersection(members)
 
     def __repr__(self) -> str:
         return " & ".join(map(repr, self.members))

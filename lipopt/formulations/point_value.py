@@ -5,7 +5,6 @@
 With equality, the Bellman rows and the range also bind from below.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, singledispatch
 from typing import Any
@@ -14,15 +13,15 @@ import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.rows import equal_rows
-from lipopt.errors import SolverError
+from lipopt.errors import InputError, SolverError
 from lipopt.formulations.building.basis_rounding import allow_for_basis_rounding
-from lipopt.formulations.building.cone_rows import natural_units
+from lipopt.formulations.building.cone_rows import Nonlinear, natural_units, perspective
 from lipopt.formulations.building.formulation import Formulation
 from lipopt.formulations.building.rows import Batch, Terms, Values, single_columns
 from lipopt.formulations.separation.families import CostRows, Listed, SpanRows, TangentRows
 from lipopt.geometry.points import Points
 from lipopt.rules.base import Condition, Cost, Rule
-from lipopt.rules.constraints import Constrained, Convexity, Spanned
+from lipopt.rules.constraints import Constrained, Constraints, Convexity, Pinned, Spanned
 from lipopt.rules.smooth import Curvature, gradient_limit
 from lipopt.system.bellman import BellmanSystem
 
@@ -31,23 +30,24 @@ _SIFTED_ROWS = 1000
 _HULL_POINTS = 200
 
 
-def point_values(system: BellmanSystem, free_scale: bool = False) -> Formulation:
-    """The point-value program of `system`. With `free_scale`, one more variable multiplies the class's constants."""
-    formulation = _blank(system)
+def point_values(system: BellmanSystem, free_scale: bool = False, *, sifted: bool = True) -> Formulation:
+    """The point-value program of `system`. With `free_scale`, one more variable multiplies the class's constants.
+
+    If `sifted`, a solver may be spared the values that do not matter to the optimum.
+    """
+    formulation = _blank(system) if sifted else Formulation(system)
     if free_scale:
         formulation.scale = int(formulation.columns.add("scale", 1, lower=0.0)[0])
     times, sets = zip(*system.query_sets(), strict=True)
     query_columns: dict[int, Indices] = {}
     for time, layer in enumerate(system.layers):
         own = [index for index, at in enumerate(times) if at == time]
-        members = (system.anchors, *(sets[index].points for index in own))
-        # Layers and sides that share their points also share the features and constraints computed there.
-        points, places = system.starts.points.remember(members, partial(_distinct, members))
+        points, places = layer_points(system, time)
         name = formulation.name("Q", time)
         columns = formulation.columns.add(name, len(points), layer.low if system.equality else -np.inf, layer.high)
         formulation.columns.points[name] = points.joined
         formulation.anchors.append(columns[places[0]])
-        query_columns |= {index: columns[place] for index, place in zip(own, places[1:], strict=True)}
+        query_columns |= {index: columns[place] for index, place in zip(own, places[1:], strict=False)}
         for condition in layer.conditions:
             add_condition(formulation, time, condition, Values.plain(points, columns, anchors=int(places[0].max()) + 1))
     formulation.queries = [Values.plain(queries.points, query_columns[index]) for index, queries in enumerate(sets)]
@@ -56,6 +56,39 @@ def point_values(system: BellmanSystem, free_scale: bool = False) -> Formulation
     if not free_scale:
         allow_for_basis_rounding(formulation)
     return formulation
+
+
+def layer_points(system: BellmanSystem, time: int) -> tuple[Points, list[Indices]]:
+    """The distinct points of one layer, and where among them its anchors, its sets of queries and its facts are."""
+    arriving = (system.starts,) * (time == 0) + tuple(
+        system.layers[earlier].successors
+        for earlier in (time - 1, time)
+        if earlier >= 0 and system.following(earlier) == time
+    )
+    known = (each.rule.points for each in system.layers[time].conditions if isinstance(each.rule, Pinned))
+    members = (system.anchors, *(queries.points for queries in arriving), *filter(len, known))
+    # Layers and sides that share their points also share the features and constraints computed there.
+    return system.starts.points.remember(members, partial(_distinct, members))
+
+
+def refuse_void_constraints(system: BellmanSystem) -> None:
+    """Raise if a user's constraint is about no point of the program, at any step."""
+    void: dict[object, frozenset[str]] = {}
+    for time, layer in enumerate(system.layers):
+        points = layer_points(system, time)[0]
+        for rule in (each.rule for each in layer.conditions if isinstance(each.rule, Constrained)):
+            # Constraints between points have nothing to say about a single one.
+            names = _constraints_at(rule, points).void if len(points) > 1 else frozenset()
+            void[rule.constraints] = names & void.get(rule.constraints, names)
+    if names := frozenset().union(*void.values()):
+        raise InputError(
+            f"{min(names)} is about none of the program's points, and so would change nothing. Those are the log's "
+            "pairs and the policy's queries. To speak of another, add it with `& Known(states, actions, lower, upper)`."
+        )
+
+
+def _constraints_at(rule: Constrained, points: Points) -> Constraints:
+    return points.remember(rule.constraints, lambda: rule.constraints(points))
 
 
 def _blank(system: BellmanSystem) -> Formulation:
@@ -149,50 +182,62 @@ def _add_span(rule: Spanned, formulation: Formulation, time: int, values: Values
             # The ball implies these limits, at which a proof can charge its residuals.
             columns.lower[family.weights] = -rule.factor
             columns.upper[family.weights] = rule.factor
-        formulation.nonlinear.append(_Placed(_unit_ball, family.weights, 0.0, rule.factor, formulation.scale))
+        formulation.nonlinear.append(_Placed(_unit_ball, family.weights, 0.0, 1.0, rule.factor, formulation.scale))
 
 
-def _unit_ball(weights: Any, scale: Any) -> list[Any]:
+def _unit_ball(weights: Any) -> list[Any]:
     import cvxpy
 
-    return [cvxpy.norm(weights) <= scale]
+    return [cvxpy.norm(weights) <= 1]
+
+
+@_add_rule.register
+def _add_facts(rule: Pinned, formulation: Formulation, time: int, values: Values, condition: Condition) -> None:
+    places = equal_rows(np.concatenate([values.points.joined, rule.points.joined]))[1][len(values) :]
+    rows = single_columns(values.columns[places], rule.lower, rule.upper, -values.constant[places])
+    formulation.families[formulation.name("known", time)] = Listed(rows.standing(np.ones(len(rows), bool)))
 
 
 @_add_rule.register
 def _add_constraints(
     rule: Constrained, formulation: Formulation, time: int, values: Values, condition: Condition
 ) -> None:
-    name = formulation.name(rule.name, time)
-    if rule.factor == 0:
-        formulation.families[name] = Listed(single_columns(values.columns, 0.0, 0.0, -values.constant))
-        return
-    given = values.points.remember(rule.constraints, lambda: rule.constraints(values.points))
+    given = _constraints_at(rule, values.points)
     matrix = given.matrix.tocoo()
     count = len(values)
-    terms = Terms(matrix.row.astype(np.intp), matrix.col.astype(np.intp), matrix.data * np.sign(rule.factor))
     known = np.append(np.ones(count), np.zeros(matrix.shape[1] - count))
     units = natural_units(given.matrix, known)[count:]
     own = formulation.columns.add(formulation.name(f"{rule.name}_own", time), len(units), units=units)
     columns = np.append(values.columns, own)
     shift = np.append(values.constant, np.zeros(len(own)))
-    centre = -np.sign(rule.factor) * (given.matrix @ shift)
-    lower, upper = given.lower * abs(rule.factor), given.upper * abs(rule.factor)
-    rows = Batch.of([terms._replace(column=columns[terms.column])], np.arange(len(lower)), lower, upper, centre)
-    formulation.families[name] = Listed(rows, lazy=True)
+    terms = Terms(matrix.row.astype(np.intp), columns[matrix.col], rule.sign * matrix.data)
+    lower, upper = (
+        np.multiply(limit, rule.factor, out=limit.copy(), where=~given.facts & np.isfinite(limit))
+        for limit in (given.lower, given.upper)
+    )
+    rows = Batch.of([terms], np.arange(len(lower)), lower, upper, -rule.sign * (given.matrix @ shift))
+    formulation.families[formulation.name(rule.name, time)] = Listed(rows.standing(given.facts), lazy=True)
     if given.nonlinear is not None:
-        formulation.nonlinear.append(_Placed(given.nonlinear, columns, shift, rule.factor, formulation.scale))
+        formulation.nonlinear.append(
+            _Placed(given.nonlinear, columns, shift, rule.sign, rule.factor, formulation.scale)
+        )
+    if given.nonlinear_facts is not None:
+        formulation.nonlinear.append(_Placed(given.nonlinear_facts, columns, shift, rule.sign))
 
 
 @dataclass(frozen=True, eq=False)
 class _Placed:
-    """A class's nonlinear constraints, on the program's columns."""
+    """A class's nonlinear constraints on the program's columns, scaled by `factor` and by the column `scale`."""
 
-    constraints: Callable[[Any, Any], list[Any]]
+    constraints: Nonlinear
     columns: Indices
     shift: Floats | float
-    factor: float
-    scale: int | None
+    sign: float
+    factor: float = 1.0
+    scale: int | None = None
 
     def __call__(self, x: Any) -> list[Any]:
-        scale = 1.0 if self.scale is None else x[self.scale]
-        return self.constraints((x[self.columns] + self.shift) / self.factor, scale)
+        values = self.sign * (x[self.columns] + self.shift)
+        if self.scale is None and self.factor > 0:
+            return self.constraints(values / self.factor)
+        return perspective(self.constraints, values, self.factor * (1.0 if self.scale is None else x[self.scale]))

@@ -14,6 +14,7 @@ from lipopt._utils.validation import as_confidence, as_count, as_matrix
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
 from lipopt.results.dual_table import DualTable
+from lipopt.results.extremal import Extremal
 from lipopt.results.summary import guarantee, outward, paragraph, standing_assumptions
 from lipopt.solvers.base import SolverOptions
 
@@ -118,9 +119,13 @@ class Bounds(ABC):
     def best_sequence(self, side: Side = "lower", start: int = 0) -> Indices:
         """Fonteneau's best sequence of rows for one side, from initial state number `start`.
 
-        It is shorter than the horizon if it reaches a terminated row, or falls back on the reward range.
+        It is shorter than the horizon if it reaches a terminated row, or falls back on the reward range or a fact.
         """
         self._unsupported("best_sequence", "No one sequence of rows gives them; influence(bounds) shows which matter.")
+
+    def extremal(self, side: Side = "upper") -> Extremal:
+        """A Q function that attains one side's bound: its values at the program's points, and a callable."""
+        self._unsupported("extremal", "That proof is not an optimum over Q functions.")
 
     def dual_table(self, side: Side = "upper") -> DualTable:
         """The generated rows that prove one side of an LP's result, each with its dual, points and row of the log."""
@@ -128,11 +133,7 @@ class Bounds(ABC):
 
     def q_bounds(self, states: ArrayLike, actions: ArrayLike, time: int = 0) -> Interval:
         """Bounds on Q at states (m, ds) and actions (m, da). `time` is the step of a finite horizon."""
-        at = self._as_states(states)
-        taken = as_matrix("actions", actions, self.problem.data.actions.shape[1])
-        if len(at) != len(taken):
-            raise InputError(f"states has {len(at)} rows, but actions has {len(taken)}.")
-        return self._q_bounds(at, taken, self._step(time))
+        return self._q_bounds(*self._as_pairs(states, actions), self._step(time))
 
     def value_bounds(self, states: ArrayLike, time: int = 0) -> Interval:
         """Bounds on the policy's value at states (m, ds). `time` is the step of a finite horizon."""
@@ -172,6 +173,13 @@ class Bounds(ABC):
     def _as_states(self, states: ArrayLike) -> Floats:
         data = self.problem.data
         return as_matrix("states", data.layout.in_order(states), data.states.shape[1])
+
+    def _as_pairs(self, states: ArrayLike, actions: ArrayLike) -> tuple[Floats, Floats]:
+        at = self._as_states(states)
+        taken = as_matrix("actions", actions, self.problem.data.actions.shape[1])
+        if len(at) != len(taken):
+            raise InputError(f"states has {len(at)} rows, but actions has {len(taken)}.")
+        return at, taken
 
     def _step(self, time: int) -> int:
         time = as_count("time", time, least=0)

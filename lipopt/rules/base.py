@@ -41,7 +41,7 @@ class Rule(ABC):
         """The rule that −f obeys when f obeys this one."""
 
     def scaled(self, factor: float) -> "Rule":
-        """The rule that factor · f obeys when f obeys this one."""
+        """This rule with its constants multiplied by `factor`."""
         raise InputError(f"A class with a {type(self).__name__} must scale itself.")
 
     def variation(self, points: Points, displacement: Displacement) -> Floats:

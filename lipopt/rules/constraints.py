@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lipopt._utils.arrays import Floats
+from lipopt._utils.arrays import Flags, Floats
 from lipopt._utils.validation import as_floats
 from lipopt.errors import InputError
 from lipopt.geometry.metrics import Norm
 from lipopt.geometry.points import Points
 from lipopt.rules.base import Rule
+
+LEVEL_ROUNDING = 1e-9
+"""A row on differences of Q has entries that add up to less than this share of their sizes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +38,30 @@ class Rows:
 class Constraints:
     """Checked `Rows`, and perhaps nonlinear constraints as well.
 
-    `nonlinear(x, scale)` gives the cvxpy constraints under which x / scale meets them. The scale is the number 1,
-    except that it is a variable when the smallest consistent one is sought.
+    Attributes
+    ----------
+    facts : (k,)
+        The rows that scaling leaves alone. It multiplies the limits of the others.
+    nonlinear, nonlinear_facts
+        From the values, to the cvxpy constraints that scale and to those that do not.
+    void
+        The names of the user's constraints that are about none of these points.
     """
 
     matrix: Any
     lower: Floats
     upper: Floats
-    nonlinear: Callable[[Any, Any], list[Any]] | None = None
+    facts: Flags
+    void: frozenset[str] = frozenset()
+    nonlinear: Callable[[Any], list[Any]] | None = None
+    nonlinear_facts: Callable[[Any], list[Any]] | None = None
 
     @staticmethod
     def of(name: str, rows: Rows, values: int) -> "Constraints":
-        """Check the `rows` that a class called `name` gave for so many `values`."""
+        """Check the `rows` that a class called `name` gave for so many `values`.
+
+        A row is a fact if 0 does not meet it, or if it is on the values alone and limits their level.
+        """
         from scipy import sparse
 
         if not isinstance(rows, Rows):
@@ -67,26 +82,52 @@ class Constraints:
             raise InputError(
                 f"Row {odd[0]} of {name} has the limits ({lower[odd[0]]:g}, {upper[odd[0]]:g}), which nothing meets."
             )
-        return Constraints(matrix, lower, upper)
+        sizes = abs(matrix)
+        on_level = np.abs(matrix.sum(axis=1)) > LEVEL_ROUNDING * sizes.sum(axis=1)
+        facts = (lower > 0) | (upper < 0) | (on_level & (sizes[:, values:].sum(axis=1) == 0))
+        says_something = matrix.count_nonzero() or facts.any()
+        return Constraints(matrix, lower, upper, facts, frozenset(() if says_something else (name,)))
 
 
 @dataclass(frozen=True)
 class Constrained(Rule):
-    """f = factor · g, for some g whose values at any points meet `constraints(points)`."""
+    """`sign` · f meets `constraints(points)` at any points, with their constants multiplied by `factor`."""
 
     name: str
     constraints: Callable[[Points], Constraints]
     factor: float = 1.0
+    sign: float = 1.0
 
     @property
     def extent(self) -> float:
-        return abs(self.factor)
+        return self.factor
 
     def mirrored(self) -> "Constrained":
-        return replace(self, factor=-self.factor)
+        return replace(self, sign=-self.sign)
 
     def scaled(self, factor: float) -> "Constrained":
         return replace(self, factor=self.factor * factor)
+
+
+@dataclass(frozen=True, eq=False)
+class Pinned(Rule):
+    """`lower` ≤ f ≤ `upper`, each (k,), at k points of its own."""
+
+    points: Points
+    lower: Floats
+    upper: Floats
+
+    grows_with_scale = True
+
+    @property
+    def thread_safe(self) -> bool:
+        return True
+
+    def mirrored(self) -> "Pinned":
+        return Pinned(self.points, -self.upper, -self.lower)
+
+    def scaled(self, factor: float) -> "Pinned":
+        return self
 
 
 class Basis(NamedTuple):

@@ -172,7 +172,8 @@ class FunctionCost(Cost):
     def matrix(self, queries: Points, anchors: Points) -> Floats:
         pair = (anchors, queries) if self.swapped else (queries, anchors)
         costs = call_pairwise("the class's costs", self.function, *pair)
-        costs = np.where(costs < np.inf, times(costs, self.factor), np.inf)
+        # A negative cost says that Q falls, which is a fact and no constant.
+        costs = np.where((costs > 0) & (costs < np.inf), times(costs, self.factor), costs)
         return costs.T if self.swapped else costs
 
     def mirrored(self) -> "FunctionCost":

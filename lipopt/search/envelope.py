@@ -54,6 +54,7 @@ class Envelope:
         self._pairs = pairs
         self._repeated = repeated
         self._searches: dict[int, Search | RepeatedSearch] = {}
+        self._metrics: dict[int, object] = {}
         self._blend_searches: list[BlendSearch] = []
 
     def __call__(
@@ -130,7 +131,9 @@ class Envelope:
     def _lower(
         self, index: int, cost: Cost, queries: Points, q: Floats, values: Floats, chosen: Indices, exact: bool
     ) -> None:
-        if index not in self._searches:
+        # The steps of a horizon can have metrics of their own.
+        if index not in self._searches or self._metrics[index] != cost.measured_in:
+            self._metrics[index] = cost.measured_in
             self._searches[index] = fresh = self._search_for(cost, queries)
             if self._repeated and fresh.shortlist_length(queries):
                 self._searches[index] = RepeatedSearch(fresh, cost, queries, len(q), self._runtime)

@@ -128,7 +128,12 @@ class BellmanSystem:
     @property
     def logged(self) -> int:
         """How many of the rows are the log's. Any later ones state facts."""
-        return len(self.anchors)
+        return len(self.stated.anchors)
+
+    @property
+    def stated(self) -> "BellmanSystem":
+        """This system as it was before any facts became rows of it."""
+        return self
 
     @cached_property
     def mu(self) -> Floats:

@@ -34,6 +34,7 @@ def build_system(problem: Problem, like: BellmanSystem | None = None, *, generou
     logged number as exact, not even one in double precision.
     """
     data = problem.data
+    like = like and like.stated
     if not problem.function_class.conditions(problem.setting()):
         raise InputError(
             f"This needs a class for Q, and {problem.function_class!r} says nothing of Q. SystemSlopes works with "

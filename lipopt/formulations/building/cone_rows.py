@@ -15,6 +15,7 @@ from scipy.sparse import coo_array, csr_array, diags_array, hstack
 from lipopt._utils.arrays import Floats, Indices
 from lipopt.certificates.duality.cones import Cone, Exponential, Power, SecondOrder, Semidefinite
 from lipopt.errors import InputError
+from lipopt.formulations.building.cone_constraints import in_cones
 
 Nonlinear = Callable[[Any], list[Any]]
 """A function from all the columns, as one cvxpy expression, to cvxpy constraints."""
@@ -68,6 +69,16 @@ def natural_units(matrix: csr_array, units: Floats) -> Floats:
     """`units`, where each 0 becomes the size at which its variable weighs as much in some row as the others do."""
     units = _Blocks.of(matrix, ()).natural_units(matrix, units)
     return np.where(units > 0, units, 1.0)
+
+
+def perspective(write: Nonlinear, x: Any, scale: Any) -> list[Any]:
+    """Constraints under which `x` / `scale` meets those of `write`. The scale can be 0, or a variable."""
+    import cvxpy
+
+    matrix, limits, equalities, cones = _translated([write], x.size)
+    if auxiliary := matrix.shape[1] - x.size:
+        x = cvxpy.hstack([x, cvxpy.Variable(auxiliary)])
+    return in_cones(scale * limits - matrix @ x, equalities, cones)
 
 
 def _translated(nonlinear: Sequence[Nonlinear], width: int) -> tuple[csr_array, Floats, int, tuple[Cone, ...]]:

@@ -91,6 +91,18 @@ class Batch:
         with np.errstate(over="ignore"):
             return self.centre + self.lower, self.centre + self.upper
 
+    def standing(self, facts: Flags) -> "Batch":
+        """The same rows, numbered anew, with the limits of `facts` in their centres, where no scale reaches them."""
+        parts = [self.where(~facts)]
+        equal = self.lower == self.upper
+        sides = ((equal, self.upper, 0.0, 0.0), (~equal, self.lower, 0.0, np.inf), (~equal, self.upper, -np.inf, 0.0))
+        for kind, limit, lower, upper in sides:
+            keep = facts & kind & np.isfinite(limit)
+            side = self.where(keep)
+            parts.append(Batch.of([side.terms], side.keys, lower, upper, side.centre + limit[keep], side.sources))
+        rows = Batch.join(parts)
+        return replace(rows, keys=np.arange(len(rows)))
+
     def growing_with(self, column: int) -> "Batch":
         """The same rows with `lower` and `upper` multiplied by the variable in `column`."""
         grows = [np.isfinite(limit) & (limit != 0) for limit in (self.lower, self.upper)]

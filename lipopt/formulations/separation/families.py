@@ -360,8 +360,13 @@ class TangentRows(PairFamily):
         """For each head, the pair that bends most. That cuts deeper than the most violated, which is mostly far."""
         gradients = trial.x[self.gradients]
         tails = self.tails.at(trial.x)
-        heights = self.heads.at(trial.x) - np.einsum("kc,kc->k", gradients, self._z)
-        allowance = trial.allowance + ROUNDING * (np.abs(tails).max() + np.abs(gradients) @ np.abs(self._x).max(axis=0))
+        levels = self.heads.at(trial.x)
+        heights = levels - np.einsum("kc,kc->k", gradients, self._z)
+        # A tail far above every head, as under a huge slack, is near no limit, and its rounding does not count.
+        size = np.abs(np.minimum(tails, levels.max())).max()
+        allowance = trial.allowance + ROUNDING * (size + np.abs(gradients) @ np.abs(self._x).max(axis=0))
+        silent = tails == np.inf
+        tails = np.where(silent, 0.0, tails)
         every = trial.thorough or len(heads) * len(tails) <= _CHEAP_PAIRS
         # One product gives head_k + g_k·(x_j − z_k) − tail_j.
         planes = np.column_stack([gradients, heights, np.ones(len(heights))])
@@ -382,6 +387,8 @@ class TangentRows(PairFamily):
                 squares = ((self._x[j] - self._z[part, None]) ** 2).sum(axis=2)
             if self._labels is not None:
                 squares[self._labels[0][part, None] != self._labels[1][j]] = np.inf
+            if silent.any():
+                squares[np.broadcast_to(silent[j], squares.shape)] = np.inf
             excess = level if self._below == -np.inf else -level if self._above == np.inf else np.abs(level, out=level)
             excess -= allowance[part, None] + _TINY
             with np.errstate(over="ignore", divide="ignore", invalid="ignore"):

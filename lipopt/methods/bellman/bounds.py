@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.arrays import Floats, Indices, frozen
 from lipopt._utils.runtime import Runtime
 from lipopt.certificates.check import average_rounding, opposite_values
 from lipopt.certificates.pricing import price_choice
@@ -19,10 +21,13 @@ from lipopt.policies.base import Queries
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds, Certificates, Interval, Side, side_index
 from lipopt.results.dual_table import DualTable
+from lipopt.results.extremal import Extremal
 from lipopt.search.envelope import Envelope
 from lipopt.solvers.base import SideResult, Sides, Solver
+from lipopt.solvers.lp.solver import LP, require_room
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.build import require_room_for_queries, sparing_last_places, variation
+from lipopt.system.facts import with_fact_rows
 
 # An interval that keeps this part of the range says next to nothing.
 _NO_BETTER = 0.9
@@ -87,7 +92,62 @@ class BellmanBounds(Bounds):
         lower, upper = (side.duals for side in self.sides)
         if lower is None or upper is None:
             raise InputError('This solver gave no duals. Use solver="lp", or influence(bounds).')
-        return Interval(lower.sum(axis=0), upper.sum(axis=0))
+        return Interval(*(each.sum(axis=0)[: self.system.logged] for each in (lower, upper)))
+
+    def extremal(self, side: Side = "upper") -> Extremal:
+        from lipopt.formulations.point_value import layer_points
+        from lipopt.solvers.lp.witness import optimal_values
+
+        system, result = self._side(side)
+        if result.bound == math.inf or not result.converged:
+            state = "infinite" if result.bound == math.inf else "not converged"
+            raise InputError(f"The {side} bound is {state}, so no Q attains it.")
+        if self.population_margin is not None:
+            raise InputError("extremal needs the bounds from before for_population, whose margin no Q attains.")
+        layers = [layer_points(system, time) for time in range(len(system.layers))]
+        if result.certificate is None:
+            require_room(system)
+            with self.solver.runtime() as runtime:
+                values = optimal_values(system, self._backend, runtime)
+        else:
+            values = [self._envelope_at(system, result, points, time) for time, (points, _) in enumerate(layers)]
+        rules = [each.rule for each in system.layers[0].conditions]
+        sign = 1.0 if side_index(side) else -1.0
+        joined = Points(np.concatenate([points.joined for points, _ in layers]), system.anchors.state_dims)
+        start_places = layers[0][1][1]
+        return Extremal(
+            side=side,
+            value=sign * min(system.objective(values[0][start_places]), system.layers[0].high),
+            states=joined.states,
+            actions=joined.actions,
+            steps=frozen(np.repeat(np.arange(len(layers)), [len(each) for each in values])),
+            values=frozen(sign * np.concatenate(values)),
+            in_class=result.certificate is None or (len(rules) == 1 and rules[0].obeys_triangle),
+            _evaluate=partial(self._extremal_at, side, values),
+        )
+
+    def _extremal_at(
+        self, side: Side, values: list[Floats], states: ArrayLike, actions: ArrayLike, time: int
+    ) -> Floats:
+        """The envelope anywhere, or else an extension of each layer's optimal `values`."""
+        from lipopt.solvers.lp.witness import extended
+
+        system, result = self._side(side)
+        points = Points.of(*self._as_pairs(states, actions))
+        step = self._step(time)
+        sign = 1.0 if side_index(side) else -1.0
+        if result.certificate is not None:
+            return sign * self._envelope_at(system, result, points, step)
+        with self.solver.runtime() as runtime:
+            return sign * extended(system, values[step], step, points, self._backend, runtime)
+
+    def _envelope_at(self, system: BellmanSystem, side: SideResult, points: Points, time: int) -> Floats:
+        queries = Queries.evenly(points.states, points.actions[:, None], np.ones(1))
+        return np.minimum(self._upper_bounds(system, side, queries, time), system.layers[time].high)
+
+    @property
+    def _backend(self) -> str | None:
+        return self.solver.backend if isinstance(self.solver, LP) else None
 
     def dual_table(self, side: Side = "upper") -> DualTable:
         from lipopt.solvers.lp.dual_proofs import traced_rows
@@ -118,6 +178,8 @@ class BellmanBounds(Bounds):
 
     def _bounds_at(self, queries: Queries, time: int) -> Interval:
         def attempt(system: BellmanSystem) -> Interval:
+            if self.system.stated is not self.system:
+                system = with_fact_rows(system)
             sides = self.sides if system is self.system else self.solver.solve_sides(system, self.sides)
             slack = variation(system.layers[time]).of_policy(queries)
             mirrored, upper = (

@@ -18,6 +18,7 @@ from lipopt.solvers.base import ENVELOPE, SideResult
 from lipopt.solvers.lp.solver import LP, Form, envelope_part, program_size
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.build import build_system
+from lipopt.system.facts import with_fact_rows
 
 # Beyond these sizes, method="auto" leaves out the LP, which grows much faster than the solve that it checks.
 _AFFORDABLE_VARIABLES = 25_000
@@ -68,14 +69,15 @@ def _rebuilt(bounds: BellmanBounds) -> tuple[BellmanSystem, list[str]]:
     if system.policy.risk:
         # A sampler with its own randomness never repeats its draws, and the result is about the first ones.
         pairs = [
-            (new, old) for (_, new), (_, old) in zip(system.query_sets(), bounds.system.query_sets(), strict=False)
+            (new, old)
+            for (_, new), (_, old) in zip(system.query_sets(), bounds.system.stated.query_sets(), strict=False)
         ]
         if not all(np.array_equal(new.points.joined, old.points.joined) for new, old in pairs):
             starts, *successors = (_with_draws(new, old) for new, old in pairs)
             layers = (replace(layer, successors=each) for layer, each in zip(system.layers, successors, strict=False))
             system = build(like=replace(system, starts=starts, layers=tuple(layers)))
             notes.append("the sampler does not repeat its draws, so the result's own were used")
-    return system, notes
+    return system if bounds.system.stated is bounds.system else with_fact_rows(system), notes
 
 
 def _with_draws(fresh: Queries, stored: Queries) -> Queries:

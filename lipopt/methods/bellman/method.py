@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, get_args
 
 from lipopt._utils.runtime import Runtime
-from lipopt.errors import InputError, SolverError
+from lipopt.errors import AssumptionError, InputError, SolverError
 from lipopt.methods.base import Method
 from lipopt.methods.bellman.bounds import BellmanBounds, require_bellman, require_well_formed
 from lipopt.methods.bellman.checker import BellmanChecker
+from lipopt.methods.bellman.facts import as_solved, naming_facts
 from lipopt.problems import Problem
 from lipopt.refutation.crossing import refute_crossing
 from lipopt.refutation.direct import refute_directly
 from lipopt.results.bounds import Bounds, Side, side_index
+from lipopt.rules.constraints import Constrained
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 from lipopt.solvers.base import Sides, SolverLike
-from lipopt.solvers.lp.solver import Form
+from lipopt.solvers.lp.solver import Form, require_room
 from lipopt.solvers.minplus.base import EnvelopeSolver
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.build import build_system, sparing_last_places
@@ -34,14 +36,16 @@ class BellmanMethod(Method):
     def solve(self, problem: Problem, solver: SolverLike, check: bool, earlier: Bounds | None) -> BellmanBounds:
         started = time.monotonic()
         known = require_bellman("Solving again", earlier) if earlier else None
-        system = build_system(problem, known.system if known else None)
+        system = _built(problem, known.system if known else None)
         chosen = choose_solver(solver, problem, system)
         if check:
             refute_directly(problem, system)
 
         def attempt(current: BellmanSystem) -> BellmanBounds:
             running = chosen if current is system else _with_time_left(chosen, runtime)
-            sides = running.solve_sides(current, known.sides if known else None)
+            current = as_solved(problem, current, chosen)
+            resumes = known and len(known.system.anchors) == len(current.anchors)
+            sides = running.solve_sides(current, known.sides if known and resumes else None)
             require_well_formed(sides)
             checked = check and _test_class(current, sides, runtime)
             seconds = time.monotonic() - started
@@ -49,16 +53,30 @@ class BellmanMethod(Method):
             return bounds if checked == check else replace(bounds, converged=False)
 
         with chosen.runtime() as runtime:
-            return sparing_last_places(attempt, problem, system)
+            try:
+                return sparing_last_places(attempt, problem, system)
+            except AssumptionError as refutation:
+                raise naming_facts(refutation, len(problem.data)) from None
 
     def formulate(self, problem: Problem, side: Side, form: str) -> "Program":
-        system = build_system(problem)
+        system = as_solved(problem, _built(problem, None), LP() if form == "points" else MinPlus())
         if form != "points" and problem.bellman == "auto":
             system = replace(system, equality=False)
         return program_of(system, side, form)
 
     def checker(self, bounds: Bounds, backend: str | None) -> BellmanChecker:
         return BellmanChecker(require_bellman("This check", bounds), backend)
+
+
+def _built(problem: Problem, like: BellmanSystem | None) -> BellmanSystem:
+    """The system of `problem`, once it is sure that each of a user's own constraints says something about it."""
+    system = build_system(problem, like)
+    if like is None and any(isinstance(each.rule, Constrained) for each in system.layers[0].conditions):
+        from lipopt.formulations.point_value import refuse_void_constraints
+
+        require_room(system)
+        refuse_void_constraints(system)
+    return system
 
 
 def program_of(system: BellmanSystem, side: Side, form: str) -> "Program":
@@ -88,7 +106,11 @@ class _Adopted(Solver):
 def choose_solver(solver: SolverLike | None, problem: Problem, system: BellmanSystem) -> Solver:
     """The solver object that `solver` stands for."""
     if solver is None or solver == "auto":
-        solver = "minplus" if problem.bellman == "auto" and MinPlus().accepts(system) else "lp"
+        solver = (
+            "minplus"
+            if problem.bellman == "auto" and MinPlus().accepts(as_solved(problem, system, MinPlus()))
+            else "lp"
+        )
     if isinstance(solver, str) and solver in _NAMED_SOLVERS:
         solver = _NAMED_SOLVERS[solver]()
     if isinstance(solver, type) or not hasattr(solver, "solve"):

@@ -35,7 +35,7 @@ def follow_certificate(system: BellmanSystem, certificate: Certificate | None, s
         raise InputError("This result has no choice of anchors, and so no sequence of rows.")
     rows = []
     for layer, choice in zip(system.layers, (certificate.starts, *certificate.successors), strict=False):
-        if query is None or choice.anchors[query] == CAP:
+        if query is None or not 0 <= choice.anchors[query] < system.logged:
             break
         if choice.blend is not None and choice.blend.weights[query, 1:].any():
             raise InputError("This bound blends several rows at a step, so no one sequence gives it. Use influence.")
