@@ -6,41 +6,41 @@ import numpy as np
 
 import lipopt
 
-GAMMA = 0.85
-# The assumption: Q changes by at most CONSTANT per unit of distance. A log can refute that but never confirm
-# it, so the constant must come from outside the log. The weights are for cos, sin, speed and torque.
-CONSTANT = 80.0
-METRIC = lipopt.Euclidean(weights=[1, 1, 0.3, 0.04])
-SOURCE = "a dense search of this policy's Q in a simulator found no slope above 73, and 80 leaves a margin"
+GAMMA = 0.95
+EPISODE_STEPS = 200
 
 
-def policy(states):
-    """Brake: push against the pendulum's speed."""
-    return np.clip(-0.8 * states[:, 2], -2, 2)
+def brake(states):
+    """Push against the pendulum's speed, which is the last coordinate."""
+    return np.clip(-0.8 * states[:, -1], -2, 2)
 
 
 def main():
-    data = lipopt.collect("Pendulum-v1", steps=2_000 if "--quick" in sys.argv else 20_000, seed=0)
+    quick = "--quick" in sys.argv
+    # Pendulum logs its angle as a cosine and a sine, in columns 0 and 1.
+    data = lipopt.collect("Pendulum-v1", steps=5_000 if quick else 20_000, seed=0).with_angles((0, 1))
 
-    # A simulator can also run the policy itself. The bound sees only the states that these runs start from.
-    runs = lipopt.collect("Pendulum-v1", policy, episodes=20, seed=1)
-    true_return = np.mean(runs.rewards.reshape(20, 200) @ GAMMA ** np.arange(200))
+    # Only for comparison: a simulator runs the policy itself. The bound sees just the states that these runs start in.
+    runs = lipopt.collect("Pendulum-v1", brake, episodes=20, seed=1).with_angles((0, 1))
+    true_return = np.mean(runs.rewards.reshape(-1, EPISODE_STEPS) @ GAMMA ** np.arange(EPISODE_STEPS))
 
+    # What we know without a model: the angle wraps, and the speed saturates at 8. The log shows the rest.
+    slopes = lipopt.SystemSlopes.estimate(data, periods=[2 * np.pi, None], stays_within=([-np.pi, -8], [np.pi, 8]))
     problem = lipopt.Discounted(
         data,
-        policy,
+        lipopt.Deterministic(brake, lipschitz=[0, 0.8]),
         runs.initial_states,
         gamma=GAMMA,
-        function_class=lipopt.Lipschitz(CONSTANT, METRIC),
+        function_class=slopes,
         reward_range=(-16.2737, 0),
     )
-    bounds = lipopt.solve(problem)
+    # The default budget of nodes takes longer, and gives a narrower interval.
+    bounds = lipopt.solve(problem, lipopt.Reach(nodes=30_000 if quick else 100_000))
 
     print(bounds, end="\n\n")
     print(f"Bounds from the log:    [{bounds.lower:.1f}, {bounds.upper:.1f}]")
     print(f"Simulated true return:  {true_return:.1f}")
     print("Rewards alone allow:    [{:.1f}, {:.1f}]".format(*problem.return_range()))
-    print(f"The constant is assumed: {SOURCE}.")
 
 
 if __name__ == "__main__":

@@ -151,6 +151,10 @@ class Problem:
             return
         if slopes is not self.function_class:
             raise InputError("SystemSlopes cannot be joined with another class. Solve each, and take the overlap.")
+        if slopes.evidence and not self.random_noise and slopes.evidence.noise.not_covered_by(self.bounded_noise):
+            raise InputError(
+                f"The slopes were estimated with noise={slopes.evidence.noise!r}. Give the problem it too."
+            )
         ends = slopes.terminates_outside is not None
         if self.can_terminate not in (None, ends):
             given = "has" if ends else "has no"

@@ -77,6 +77,11 @@ class FunctionClass:
         """The assumption, as a phrase for the summary."""
         return f"Q belongs to {type(self).__name__}"
 
+    @property
+    def estimated(self) -> bool:
+        """Whether the class was fitted to a log, so that no result that rests on it is guaranteed."""
+        return False
+
     def parts(self) -> tuple["FunctionClass", ...]:
         """The classes that Q itself is assumed to belong to."""
         return (self,)

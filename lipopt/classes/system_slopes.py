@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 from lipopt._utils.arrays import Floats, frozen
 from lipopt._utils.validation import as_constant, as_floats, assign
 from lipopt.classes.base import FunctionClass, Setting
+from lipopt.data import Transitions
+from lipopt.data.noise import Noise
 from lipopt.errors import InputError
 from lipopt.rules.base import Condition
 
@@ -19,6 +21,44 @@ LimitsLike = tuple[ArrayLike, ArrayLike]
 
 # More ranges than this would fill a summary.
 _MOST_SHOWN = 30
+
+
+class Evidence(NamedTuple):
+    """What estimated slopes rest on.
+
+    Attributes
+    ----------
+    rows
+        The size of the log.
+    margin
+        The part by which the narrowest ranges that fit it were widened.
+    held_out, broken
+        How many rows tested the ranges of the earlier episodes, and those that broke them.
+    noise
+        The errors that were declared.
+    jumps
+        The outputs whose ranges are so wide that they look like a jump or like noise.
+    """
+
+    rows: int
+    margin: float
+    held_out: int
+    broken: tuple[int, ...]
+    noise: Noise
+    jumps: tuple[str, ...]
+
+    def __str__(self) -> str:
+        text = (
+            f"The slopes were estimated from {self.rows:,} rows, with a margin of {self.margin:.0%}, and the system "
+            f"can be steeper than its log shows. {len(self.broken):,} of {self.held_out:,} held-out rows broke the "
+            "slopes of the earlier episodes"
+        )
+        if self.jumps:
+            text += (
+                f". There seems to be a jump or noise in {' and '.join(self.jumps)}: declare an angle with periods=, "
+                "a wall with domain=, or errors with noise="
+            )
+        return text
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -49,6 +89,11 @@ class SystemSlopes(FunctionClass):
         The reward as a function from states (m, ds) and actions (m, da) to (m,). Its slopes then serve only
         across each small box, and not across the gaps in the log.
 
+    Attributes
+    ----------
+    evidence
+        For slopes from `estimate`, their margin and their test. Otherwise None.
+
     Notes
     -----
     A box can have infinite sides. `scaled` stretches every range about its middle.
@@ -61,6 +106,7 @@ class SystemSlopes(FunctionClass):
     stays_within: Limits | None
     terminates_outside: Limits | None
     known_reward: Callable[[Floats, Floats], Any] | None
+    evidence: Evidence | None = None
 
     def __init__(
         self,
@@ -87,6 +133,43 @@ class SystemSlopes(FunctionClass):
             raise InputError(f"known_reward must be a function of states and actions, not {known_reward!r}.")
         assign(self, known_reward=known_reward)
 
+    @staticmethod
+    def estimate(
+        data: Transitions,
+        periods: Sequence[float | None] | None = None,
+        domain: LimitsLike | None = None,
+        stays_within: LimitsLike | None = None,
+        terminates_outside: LimitsLike | None = None,
+        *,
+        known_reward: Callable[[Floats, Floats], Any] | None = None,
+        noise: Noise | None = None,
+        margin: float | None = None,
+    ) -> "SystemSlopes":
+        """The narrowest ranges that fit the log, widened by a margin and tested on held-out episodes.
+
+        No log can show that the system is never steeper, so an interval from these slopes is not guaranteed.
+        A log that is too small, or that fails the test, is refused.
+
+        Parameters
+        ----------
+        periods, stays_within, terminates_outside, known_reward
+            As in `SystemSlopes`.
+        domain
+            Likewise. By default it is a box a little larger than the log, so that nothing is claimed far from it.
+        noise
+            The largest errors in the log. Give the problem the same.
+        margin
+            The part by which ranges are widened. By default it falls as the log grows denser.
+        """
+        from lipopt.analysis.slopes.estimate import estimate_slopes
+
+        boxes = {"domain": domain, "stays_within": stays_within, "terminates_outside": terminates_outside}
+        return estimate_slopes(data, noise, margin, {"periods": periods, "known_reward": known_reward, **boxes})
+
+    @property
+    def estimated(self) -> bool:
+        return self.evidence is not None
+
     def conditions(self, setting: Setting) -> tuple[Condition, ...]:
         """None, since the slopes say nothing of Q directly. This only checks that they suit the log."""
         data, shape = setting.data, self.dynamics[0].shape
@@ -106,8 +189,8 @@ class SystemSlopes(FunctionClass):
         slopes = "; ".join(f"{name}: {_ranges(*ends)}" for name, *ends in zip(names, low, high, strict=True))
         phrases = [f"one step has its slopes within ({slopes})"]
         if low.size > _MOST_SHOWN:
-            phrases = [f"one step has its {low.size} slopes within the stated ranges"]
-        if self.domain is not None:
+            phrases = [f"one step has its {low.size} slopes within the given ranges"]
+        if self.domain is not None and np.isfinite(self.domain).any():
             phrases[0] += f" inside ({_ranges(*self.domain)})"
         phrases += [f"coordinate {axis} has period {each:g}" for axis, each in enumerate(self.periods or ()) if each]
         if self.stays_within is not None:
@@ -116,7 +199,7 @@ class SystemSlopes(FunctionClass):
             phrases.append(f"episodes terminate just when they leave ({_ranges(*self.terminates_outside)})")
         if self.known_reward is not None:
             phrases.append("the reward is the given function")
-        return "; ".join(phrases)
+        return "; ".join(phrases) + (f". {self.evidence}" if self.evidence else "")
 
     def _scaled(self, factor: float) -> Self:
         if all((low == high).all() for low, high in (self.dynamics, self.reward)):
@@ -128,6 +211,7 @@ class SystemSlopes(FunctionClass):
     def __repr__(self) -> str:
         given = (name for name in ("periods", "domain", "stays_within", "terminates_outside", "known_reward"))
         extras = "".join(f", {name}" for name in given if getattr(self, name) is not None)
+        extras += ", estimated" * self.estimated
         return f"<SystemSlopes: {len(self.dynamics[0])} state coordinates along {len(self.reward[0])} inputs{extras}>"
 
 

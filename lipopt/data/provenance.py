@@ -82,6 +82,8 @@ class Provenance:
         Its first terminated step, whether or not that was kept.
     action_labels
         The word that each action number stands for, where it held words.
+    history
+        How many earlier steps each state has been given, and so the step that `initial_states` are at.
     """
 
     name: str
@@ -93,6 +95,7 @@ class Provenance:
     notes: tuple[str, ...] = ()
     first_termination: int | None = None
     action_labels: tuple[str, ...] | None = None
+    history: int = 0
 
     def origin(self, step: int) -> Origin:
         """Locate one of the source's steps."""

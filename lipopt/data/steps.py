@@ -20,6 +20,7 @@ LOG_STOPS = "log stops"
 AFTER_TERMINATION = "after termination"
 RESET_STEP = "reset step"
 MISPLACED_FLAG = "misplaced terminal flag"
+NO_HISTORY = "no history"
 
 EXPLANATIONS = {
     NO_NEXT_STATE: "the log does not hold the state that followed",
@@ -28,6 +29,7 @@ EXPLANATIONS = {
     AFTER_TERMINATION: "logged after the episode had terminated",
     RESET_STEP: "a vector environment's reset, which is not a step of the system",
     MISPLACED_FLAG: "marked as terminal, though the episode goes on",
+    NO_HISTORY: "the log does not hold the earlier steps that the state is to remember",
 }
 
 

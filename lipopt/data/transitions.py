@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lipopt._utils.arrays import Flags, Floats, Indices, frozen
-from lipopt._utils.validation import as_flags, as_number, as_vector, assign, require_finite
+from lipopt._utils.validation import as_count, as_flags, as_number, as_vector, assign, require_finite
+from lipopt.data.angles import Angles
 from lipopt.data.description import counted, summarize
 from lipopt.data.episodes import episode_steps
 from lipopt.data.flat import flat_steps
+from lipopt.data.history import stacked, stacked_errors
 from lipopt.data.noise import Noise
 from lipopt.data.observations import Batch, Layout, as_numbers, require_same_rows
 from lipopt.data.pairing import Paired, pair_steps
@@ -320,6 +322,39 @@ class Transitions:
         cut = cuts[np.abs(cuts - share * len(self)).argmin()]
         return self[:cut], self[cut:]
 
+    def with_angles(self, *pairs: tuple[int, int]) -> Self:
+        """The same log, with each pair (cos, sin) of state columns turned into one angle in [−π, π].
+
+        The angle takes the cosine's place, and the sine's column goes. Episodes, origins and rounding are kept.
+        """
+        angles = Angles.of(pairs[0] if len(pairs) == 1 else pairs, self.states.shape[1])
+        arrays: Any = {name: getattr(self, name) for name in _ARRAYS}
+        arrays |= {name: angles.states(arrays[name]) for name in ("states", "next_states")}
+        sources = tuple(
+            each if each.initial_states is None else replace(each, initial_states=angles.states(each.initial_states))
+            for each in self._sources
+        )
+        arrays |= {"sources": sources, "places": self._places, "layout": Layout(shape=arrays["states"].shape[1:])}
+        errors = self.rounding
+        rounding = Noise(errors.reward, angles.errors(errors.state), errors.action, angles.errors(errors.next_state))
+        return self._recoded(Paired(**arrays, discrete_actions=self.discrete_actions), rounding)
+
+    def with_history(self, steps: int = 1, *, actions: bool = True) -> Self:
+        """The same log, with states (s_t, s_t−1, a_t−1, ..., s_t−steps, a_t−steps), for a system with lag.
+
+        The first `steps` rows of each episode have no such state and are dropped, so `initial_states` are those at
+        step `steps`. With `actions` False, only past states are added.
+        """
+        steps = as_count("steps", steps)
+        paired = stacked(self, self._sources, steps, actions)
+        return self._recoded(paired, stacked_errors(self.rounding, steps, actions))
+
+    @property
+    def stand_ins(self) -> Flags:
+        """The terminated rows whose source gave no next state, so that their own state stands in, (n,)."""
+        same: Flags = self.terminated & (self.next_states == self.states).all(axis=1)
+        return same
+
     @property
     def dropped(self) -> dict[str, int]:
         """How many rows of the source were not transitions, by reason."""
@@ -415,6 +450,12 @@ class Transitions:
         """Wrap checked arrays without copying them."""
         log = cls.__new__(cls)
         log._hold(paired)
+        return log
+
+    def _recoded(self, paired: Paired, rounding: Noise) -> Self:
+        """These steps in other coordinates, whose digits no longer show their `rounding`."""
+        log = self._of(paired)
+        assign(log, rounding=rounding, selected_by=self.selected_by)
         return log
 
     def _hold(self, paired: Paired) -> None:

@@ -4,6 +4,7 @@ matplotlib is imported only when new axes are needed.
 """
 
 from lipopt.plot.intervals import comparison, convergence, sample_size, sensitivity
+from lipopt.plot.reach import reachable
 from lipopt.plot.spaces import best_sequence, envelope, influence, landscape
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "envelope",
     "influence",
     "landscape",
+    "reachable",
     "sample_size",
     "sensitivity",
 ]

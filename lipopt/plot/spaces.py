@@ -27,7 +27,7 @@ _MOST_DOTS = 5000
 _FAINT: dict[str, Any] = {"color": "0.78", "linewidths": 0, "label": "logged rows"}
 
 
-def _names(bounds: Bounds, coordinates: Sequence[int], count: int) -> list[str]:
+def coordinate_names(bounds: Bounds, coordinates: Sequence[int], count: int) -> list[str]:
     """The names of `count` coordinates, once they are checked."""
     data = bounds.problem.data
     names = [
@@ -125,7 +125,7 @@ def envelope(
     truth
         The true V as a function of states, or Q as one of states and actions.
     """
-    (name,) = _names(expect(bounds, Bounds, "solve"), [coordinate], 1)
+    (name,) = coordinate_names(expect(bounds, Bounds, "solve"), [coordinate], 1)
     line = _Slice(bounds, [coordinate], through, limits, resolution)
     (x,) = line.ticks
     lower, upper = line.interval(time)
@@ -158,7 +158,7 @@ def landscape(
     `limits` holds a pair (low, high) for each coordinate, and `style` goes to `pcolormesh`: `vmin` and `vmax`
     give several pictures one colour scale. The other parameters are those of `envelope`.
     """
-    names = _names(expect(bounds, Bounds, "solve"), coordinates, 2)
+    names = coordinate_names(expect(bounds, Bounds, "solve"), coordinates, 2)
     if show not in ("width", "lower", "upper"):
         raise InputError(f'show must be "width", "lower" or "upper", not {show!r}.')
     plane = _Slice(bounds, coordinates, through, limits, resolution)
@@ -167,7 +167,7 @@ def landscape(
     ax = axes(ax)
     values = {"width": upper - lower, "lower": lower, "upper": upper}[show].reshape(len(y), len(x))
     mesh = ax.pcolormesh(x, y, np.ma.masked_invalid(values), shading="nearest", rasterized=True, **style)
-    _backdrop(ax, bounds, coordinates, color="white", edgecolors="black", linewidths=0.2)
+    backdrop(ax, bounds, coordinates, color="white", edgecolors="black", linewidths=0.2)
     ax.set(xlim=(x[0], x[-1]), ylim=(y[0], y[-1]))
     if colorbar:
         meaning = "width of the interval" if show == "width" else f"{show} bound"
@@ -179,7 +179,7 @@ def _dots(ax: "Axes", places: Floats, **style: Any) -> None:
     ax.scatter(places[:, 0], places[:, 1], **style)
 
 
-def _backdrop(ax: "Axes", bounds: Bounds, coordinates: Sequence[int], **style: Any) -> None:
+def backdrop(ax: "Axes", bounds: Bounds, coordinates: Sequence[int], **style: Any) -> None:
     logged = _logged(bounds, coordinates)
     # The more dots, the smaller each, so that they do not hide the picture.
     area = np.clip(3000 / len(logged), 2, 12)
@@ -195,7 +195,7 @@ def best_sequence(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """A finite horizon's best sequence over the data: each logged step, and the paid jump to the next row."""
-    names = _names(expect(bounds, Bounds, "solve"), coordinates, 2)
+    names = coordinate_names(expect(bounds, Bounds, "solve"), coordinates, 2)
     rows = bounds.best_sequence(side, start)
     system = require_bellman("This picture", bounds).system
     ax = axes(ax)
@@ -219,7 +219,7 @@ def best_sequence(
     # The view is fitted to the sequence, which is often small beside the whole log.
     ax.margins(0.3)
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
-    _backdrop(ax, bounds, shown)
+    backdrop(ax, bounds, shown)
     return finish(ax, *names)
 
 
@@ -229,10 +229,10 @@ def influence(
     """The rows that each bound rests on, with areas that grow with their influence, and where to log next."""
     result = influence_of(result) if isinstance(result, Bounds) else result
     bounds = expect(result, Influence, "influence").bounds
-    names = _names(bounds, coordinates, 2)
+    names = coordinate_names(bounds, coordinates, 2)
     shown = list(coordinates)
     ax = axes(ax)
-    _backdrop(ax, bounds, shown)
+    backdrop(ax, bounds, shown)
     largest = max(np.abs(result.lower).max(), np.abs(result.upper).max())
     for flow, colour, marker, side in ((result.lower, BLUE, "v", "lower"), (result.upper, RED, "^", "upper")):
         rows = result.rows[flow[result.rows] != 0][:_MOST_DOTS]

@@ -8,7 +8,7 @@ from lipopt.geometry.neighbors import nearest
 from lipopt.geometry.points import Points
 from lipopt.problems import Problem
 from lipopt.refutation.system_constants import neighbouring_pairs
-from lipopt.system.build_step import log_errors, stand_ins
+from lipopt.system.build_step import log_errors
 from lipopt.system.reachability import ReachProblem
 from lipopt.system.step import BATCH, Box, StepModel
 
@@ -21,7 +21,7 @@ _SINGLE_ROUNDING = 1e-5
 def refute_step(problem: Problem, reach: ReachProblem) -> None:
     """Raise if the log contradicts what is stated about one step, or the policy what is stated about it."""
     model = reach.model
-    _refute_boxes(problem, model)
+    refute_boxes(problem, model)
     placed = _placed(model)
     first, second = neighbouring_pairs(placed)
     _refute_slopes(problem, model, first, second)
@@ -43,11 +43,11 @@ def _points(points: Floats, error: Floats | float = 0.0) -> Box:
     return Box(points - error, points + error)
 
 
-def _refute_boxes(problem: Problem, model: StepModel) -> None:
+def refute_boxes(problem: Problem, model: StepModel) -> None:
     data, noise = problem.data, log_errors(problem)
     # A periodic coordinate can be logged in any period.
     free = np.where(model.periods > 0, np.inf, 0.0)
-    logged = ~stand_ins(data)
+    logged = ~data.stand_ins
     for name, states, error in (
         ("state", data.states, noise.state),
         ("next state", data.next_states, noise.next_state),
@@ -92,7 +92,7 @@ def _refute_slopes(problem: Problem, model: StepModel, first: Indices, second: I
 def _refute_stand_ins(problem: Problem, model: StepModel, placed: Points) -> None:
     """A terminated row without a next state must at least be able to have ended, by its nearest row that has one."""
     data = problem.data
-    ended, usable = np.flatnonzero(stand_ins(data)), np.flatnonzero(model.outputs[:, 0] < np.inf)
+    ended, usable = np.flatnonzero(data.stand_ins), np.flatnonzero(model.outputs[:, 0] < np.inf)
     if not len(ended) or not len(usable):
         return
     witnesses = usable[nearest(None, placed[ended], placed[usable], 1)[0]]

@@ -216,7 +216,7 @@ class Bounds(ABC):
         return paragraph(f"The {kind} (γ = {problem.gamma:g}) lies in {interval}, of width {self.width:.4g}.", lines)
 
     def _guarantee(self) -> str:
-        return guarantee(self.confidence)
+        return guarantee(self.confidence, self.problem.function_class.estimated)
 
     def __repr__(self) -> str:
         return f"Bounds(lower={self.lower!r}, upper={self.upper!r}, converged={self.converged})"

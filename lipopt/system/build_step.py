@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lipopt._utils.arrays import Flags, Floats
+from lipopt._utils.arrays import Floats
 from lipopt._utils.validation import as_floats
 from lipopt.classes import LipschitzSystem, SystemSlopes
 from lipopt.data import Transitions
@@ -22,12 +22,6 @@ _PROBE_STATES = 256
 def log_errors(problem: Problem) -> Noise:
     """The declared noise and the log's rounding together. Exact slopes leave no room for even its last places."""
     return problem.data.generous_rounding + problem.bounded_noise
-
-
-def stand_ins(data: Transitions) -> Flags:
-    """The terminated rows whose source gave no next state, so that their own state stands in."""
-    same: Flags = data.terminated & (data.next_states == data.states).all(axis=1)
-    return same
 
 
 def build_step(problem: Problem) -> StepModel:
@@ -49,7 +43,7 @@ def build_step(problem: Problem) -> StepModel:
     starts_inside = domain.holds(Box(data.states - noise.state, data.states + noise.state))
     ends_inside = domain.holds_strictly(Box(data.next_states - noise.next_state, data.next_states + noise.next_state))
     is_reward = np.arange(outputs.shape[1]) % (state_dims + 1) == state_dims
-    outputs[~starts_inside[:, None] | (~is_reward & (~ends_inside | stand_ins(data))[:, None])] = np.inf
+    outputs[~starts_inside[:, None] | (~is_reward & (~ends_inside | data.stand_ins)[:, None])] = np.inf
 
     steepest = np.abs(slopes).max(axis=0)
     input_errors = np.append(noise.state, noise.action)[: inputs.shape[1]]

@@ -11,7 +11,6 @@ from _pendulum import REWARD_RANGE, DampingQ, Pendulum, damping, observe
 from _true_slopes import METRIC, TrueSlopes
 
 import lipopt
-from lipopt.geometry.points import Points
 
 
 def anywhere(count, rng):
@@ -46,22 +45,13 @@ def test_q_matches_gymnasium_episodes():
     np.testing.assert_allclose(values, runs.rewards.reshape(5, 200) @ 0.9 ** np.arange(200), atol=1e-3)
 
 
-def test_the_quickstart_constant_holds_and_is_the_slope_that_it_names():
-    rng, q = np.random.default_rng(0), DampingQ(Pendulum(), quickstart.GAMMA)
-    here = anywhere(200_000, rng)
-    there = here + rng.normal(size=here.shape) * [1, 10, 100] * 10 ** rng.uniform(-6, 0, (len(here), 1))
-    ends = [pairs(np.clip(points, [-np.inf, -8, -2], [np.inf, 8, 2])) for points in (here, there)]
-    slopes = np.abs(q(*ends[0]) - q(*ends[1])) / quickstart.METRIC.paired_distances(*(Points.of(*end) for end in ends))
-    assert 65 < slopes.max() < 73 < quickstart.CONSTANT
-    np.testing.assert_array_equal(quickstart.policy(ends[0][0]), damping(ends[0][0])[:, 0])
-
-
 def test_the_quickstart_interval_holds_the_truth_and_beats_the_range(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["quickstart.py", "--quick"])
     quickstart.main()
     table = capsys.readouterr().out.split("\n\n")[1]
     lower, upper, truth, least, most = map(float, re.findall(r"-?\d+\.\d", table))
     assert least < lower < truth < upper <= most
+    assert upper - lower < (most - least) / 3
 
 
 def test_the_dense_check_finds_what_neighbours_miss_and_passes_the_true_constants():

@@ -1,0 +1,1 @@
+"""Ranges for the slopes of one step, estimated from the log."""
