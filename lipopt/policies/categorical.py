@@ -1,7 +1,7 @@
 """Policies that draw from a finite set of actions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from lipopt._utils.validation import as_matrix, assign
 from lipopt.errors import InputError
 from lipopt.geometry.points import Points
 from lipopt.policies.base import Policy, Queries, call_repeatably, column_actions
-from lipopt.policies.possible import PossibleActions, centres_of, largest_change, widened
+from lipopt.policies.possible import OnBoxes, PossibleActions, centres_of, largest_change, widened
 
 # A single-precision softmax sums to 1 about this well.
 _SUM_ROUNDING = 1e-5
@@ -30,11 +30,14 @@ class Categorical(Policy):
         The action of each column. By default column j is the label j.
     lipschitz
         The policy's constant in the Wasserstein-1 distance.
+    on_boxes
+        As in `Deterministic`.
     """
 
     probabilities: Callable[[Floats], Any]
     actions: ArrayLike | None = None
     lipschitz: float | None = None
+    on_boxes: OnBoxes | None = field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         self._check(probabilities=self.probabilities)
@@ -47,6 +50,8 @@ class Categorical(Policy):
         return Queries(Points.of(states[owners], actions[labels]), owners, chances[owners, labels], len(states))
 
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
+        if self.on_boxes is not None and (possible := self.on_boxes(low, high)) is not None:
+            return possible.checked(action_dims)
         if self.lipschitz is None:
             self._refuse_boxes("Give its Wasserstein constant, as in Categorical(probabilities, lipschitz=0.5).")
         chances, actions = self._distribution(centres_of(low, high), action_dims)

@@ -11,7 +11,7 @@ from lipopt._utils.arrays import EPSILON, Floats
 from lipopt._utils.validation import assign
 from lipopt.errors import InputError
 from lipopt.policies.base import Policy, Queries, as_slopes, call_repeatably, checked_output
-from lipopt.policies.possible import PossibleActions, centres_of, largest_change, widened
+from lipopt.policies.possible import OnBoxes, PossibleActions, centres_of, largest_change, widened
 
 
 def _store_slopes(policy: Policy) -> None:
@@ -27,10 +27,12 @@ class Deterministic(Policy):
     """A function from states (m, ds) to actions (m, da) or (m,), with its Lipschitz constant if known.
 
     `lipschitz` can also be a matrix (da, ds) of the largest size of each partial slope, which `Reach` uses in full.
+    `on_boxes` takes its place there: the adapters give one that bounds a network from its weights.
     """
 
     function: Callable[[Floats], Any]
     lipschitz: Any = None
+    on_boxes: OnBoxes | None = field(default=None, kw_only=True, repr=False)
     slopes: float | Floats | None = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -46,6 +48,8 @@ class Deterministic(Policy):
         return Queries.evenly(states, actions[:, None], np.ones(1))
 
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
+        if self.on_boxes is not None and (possible := self.on_boxes(low, high)) is not None:
+            return possible.checked(action_dims)
         if self.slopes is None:
             self._refuse_boxes(
                 "Give its Lipschitz constant, as in Deterministic(policy, lipschitz=0.5), or, if it switches between "

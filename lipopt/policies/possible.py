@@ -1,5 +1,6 @@
 """What a policy can do anywhere in a box of states."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +30,13 @@ class PossibleActions(NamedTuple):
     least: Floats
     most: Floats
 
+    def checked(self, action_dims: int) -> "PossibleActions":
+        if self.low.shape[1] != action_dims:
+            raise InputError(
+                f"Logged actions have {action_dims} coordinates, but the policy's have {self.low.shape[1]}."
+            )
+        return self
+
     @staticmethod
     def within(low: Floats, high: Floats) -> "PossibleActions":
         """One box of actions for each box of states, from corners (m, da)."""
@@ -47,6 +55,10 @@ class PossibleActions(NamedTuple):
         earlier = np.maximum.accumulate(np.hstack([nothing, low[:, :-1]]), axis=1)
         possible = (high > earlier) & (high >= low.max(axis=1, keepdims=True))
         return PossibleActions.among(actions, np.zeros(low.shape), possible.astype(np.float64))
+
+
+OnBoxes = Callable[[Floats, Floats], PossibleActions | None]
+"""What a policy can do on boxes with corners (m, ds), or None where its Lipschitz constant has to say."""
 
 
 def centres_of(low: Floats, high: Floats) -> Floats:

@@ -8,7 +8,10 @@ import numpy as np
 from lipopt._utils.optional import require
 from lipopt.data.observations import Layout, each_array
 from lipopt.errors import InputError
+from lipopt.policies.adapters.layers import TANH, Layer, Scale
 from lipopt.policies.adapters.network import BATCH_SIZE, Batched, snapshot
+from lipopt.policies.adapters.perceptron import Perceptron, bounded
+from lipopt.policies.adapters.tracing import UnreadableError, layers_of, numbers, precision_of
 from lipopt.policies.base import Policy
 from lipopt.policies.categorical import Categorical
 from lipopt.policies.deterministic import Deterministic
@@ -23,6 +26,21 @@ _SAMPLING = {
 }
 # Their `predict` chooses among random candidates.
 _RANDOM_PREDICT = ("BCQImpl", "BEARImpl", "CRRImpl")
+# The module that `predict` follows, by the class that implements it.
+_ACTORS = {
+    "DDPGBaseImpl": "policy",
+    "DiscreteSACImpl": "policy",
+    "BCImpl": "imitator",
+    "DiscreteBCImpl": "imitator",
+    "DQNImpl": "q_funcs",
+}
+# The last layer of each kind of module, after its encoder, and what that gives.
+_HEADS: dict[str, tuple[str, Any]] = {
+    "DeterministicPolicy": ("_fc", "actions"),
+    "NormalPolicy": ("_mu", "actions"),
+    "CategoricalPolicy": ("_fc", "scores"),
+    "DiscreteMeanQFunction": ("_fc", "scores"),
+}
 
 
 def from_d3rlpy(
@@ -31,6 +49,7 @@ def from_d3rlpy(
     deterministic: bool = True,
     atoms: Any = None,
     lipschitz: float | None = None,
+    angles: Any = None,
     batch_size: int = BATCH_SIZE,
 ) -> Policy:
     """The policy that ``algorithm.predict`` plays, with its observation and action scalers applied.
@@ -43,6 +62,8 @@ def from_d3rlpy(
         False gives the policy of ``sample_action`` instead.
     atoms, lipschitz
         As in `Gaussian`.
+    angles
+        The pairs (cos, sin) that were given to ``data.with_angles``, for a network that was trained on those.
     batch_size
         The most states in one forward pass.
     """
@@ -67,12 +88,12 @@ def from_d3rlpy(
     network.algorithm.impl.modules.set_eval()
 
     def batched(function: Any) -> Batched:
-        return Batched(function, layout, batch_size)
+        return Batched(function, layout, batch_size, angles)
 
     if kind == "greedy":
-        return Deterministic(batched(network.actions), lipschitz=lipschitz)
+        return bounded(Deterministic, batched(network.actions), network.perceptron, lipschitz=lipschitz)
     if kind == "categorical":
-        return Categorical(batched(network.probabilities), lipschitz=lipschitz)
+        return bounded(Categorical, batched(network.probabilities), network.perceptron, lipschitz=lipschitz)
     if type(algorithm.action_scaler).__name__ not in ("NoneType", "MinMaxActionScaler"):
         raise InputError("Only MinMaxActionScaler is known to keep a Gaussian policy Gaussian. Use Sampled.")
     limit: dict[str, Any] = {"squash" if kind == "squashed" else "clip": network.box()}
@@ -108,12 +129,44 @@ class _Network:
         scaler = self.algorithm.action_scaler
         return (-1.0, 1.0) if scaler is None else (np.ravel(scaler.minimum), np.ravel(scaler.maximum))
 
+    def perceptron(self) -> Perceptron:
+        impl = self.algorithm.impl
+        name = _ACTORS.get(_implementer(impl.inner_predict_best_action))
+        if name is None:
+            raise UnreadableError(f"{type(self.algorithm).__name__} chooses its action with several networks")
+        actor = getattr(impl.modules, name)
+        if name == "q_funcs":
+            if len(actor) > 1:
+                raise UnreadableError("it averages several critics")
+            actor = actor[0]
+        if type(actor).__name__ not in _HEADS or type(actor._encoder).__name__ != "VectorEncoder":
+            raise UnreadableError(f"it is a {type(actor).__name__} on a {type(actor._encoder).__name__}")
+        head, output = _HEADS[type(actor).__name__]
+        layers = _scaling(self.algorithm.observation_scaler) + layers_of(actor._encoder._layers, getattr(actor, head))
+        if output == "actions":
+            if type(self.algorithm.action_scaler).__name__ not in ("NoneType", "MinMaxActionScaler"):
+                raise UnreadableError(f"it has a {type(self.algorithm.action_scaler).__name__}")
+            layers += [TANH, Scale.onto(*map(numbers, self.box()))]
+        return Perceptron(layers, precision_of(actor), "logits" if self.kind == "categorical" else output)
+
     def _run(self, observations: Any) -> Any:
         torch = require("torch", "integration")
         impl = self.algorithm.impl
         tensors = each_array(lambda array: torch.tensor(array, dtype=torch.float32, device=impl.device), observations)
         scaler = self.algorithm.observation_scaler
         return impl.modules.policy(tensors if scaler is None else scaler.transform(tensors))
+
+
+def _scaling(scaler: Any) -> list[Layer]:
+    kind = type(scaler).__name__
+    if kind == "StandardObservationScaler":
+        return [Scale.standardising(numbers(scaler.mean), numbers(scaler.std) + scaler.eps)]
+    if kind == "MinMaxObservationScaler":
+        low = numbers(scaler.minimum)
+        return [Scale.standardising(low, numbers(scaler.maximum) - low), Scale(2.0, -1.0)]
+    if scaler is not None:
+        raise UnreadableError(f"it has a {kind}")
+    return []
 
 
 def _implementer(method: Any) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from lipopt._utils.arrays import Floats
 from lipopt._utils.optional import require
 from lipopt._utils.validation import as_count, as_floats
+from lipopt.data.angles import Angles
 from lipopt.data.observations import Layout
 from lipopt.errors import InputError
 
@@ -22,20 +23,32 @@ class Batched:
     """A function of states (m, ds) that calls `function` on one batch at a time, without gradients.
 
     With a `layout`, `function` receives observations of that structure in place of flat states.
+    With `angles`, it receives those pairs of columns as cosines and sines, where the states hold angles.
     """
 
     function: Callable[[Any], Any]
     layout: Layout | None
     batch_size: int
+    angles: Any = None
 
     def __post_init__(self) -> None:
         as_count("batch_size", self.batch_size)
 
+    def angles_among(self, state_dims: int) -> Angles | None:
+        if self.angles is None:
+            return None
+        return Angles.of(self.angles, state_dims + np.size(np.array(self.angles, object)) // 2)
+
     def __call__(self, states: Any) -> Floats:
         flat = as_floats("states", states)
+        if flat.ndim == 2 and (angles := self.angles_among(flat.shape[1])) is not None:
+            flat = angles.observations(flat)
         if flat.ndim != 2 or not len(flat) or (self.layout and flat.shape[1] != self.layout.size):
             needed = f"{self.layout.size}), for observations {self.layout}" if self.layout else "dimensions)"
-            raise InputError(f"The network needs states of shape (rows, {needed}, not {flat.shape}.")
+            raise InputError(
+                f"The network needs states of shape (rows, {needed}, not {flat.shape}. A log from with_angles needs "
+                "the same pairs here, as angles=, and any other log needs none."
+            )
         outputs = []
         with require("torch", "integration").no_grad():
             for start in range(0, len(flat), self.batch_size):

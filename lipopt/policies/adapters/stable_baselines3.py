@@ -12,7 +12,10 @@ import numpy as np
 from lipopt._utils.optional import require
 from lipopt.data.observations import Layout
 from lipopt.errors import InputError
+from lipopt.policies.adapters.layers import TANH, Layer, Scale, clip
 from lipopt.policies.adapters.network import BATCH_SIZE, Batched, snapshot
+from lipopt.policies.adapters.perceptron import Perceptron, bounded
+from lipopt.policies.adapters.tracing import UnreadableError, layers_of, numbers, precision_of
 from lipopt.policies.base import Policy
 from lipopt.policies.categorical import Categorical
 from lipopt.policies.deterministic import Deterministic
@@ -29,6 +32,7 @@ def from_stable_baselines3(
     vec_normalize: Any = None,
     atoms: Any = None,
     lipschitz: float | None = None,
+    angles: Any = None,
     batch_size: int = BATCH_SIZE,
 ) -> Policy:
     """The policy that ``model.predict`` plays, on states and actions in the environment's own units.
@@ -44,6 +48,8 @@ def from_stable_baselines3(
         By default, that of the model's environment.
     atoms, lipschitz
         As in `Gaussian`.
+    angles
+        The pairs (cos, sin) that were given to ``data.with_angles``, for a network that was trained on those.
     batch_size
         The most states in one forward pass.
     """
@@ -57,24 +63,27 @@ def from_stable_baselines3(
     network.policy.set_training_mode(False)
 
     def batched(function: Any) -> Batched:
-        return Batched(function, layout, batch_size)
+        return Batched(function, layout, batch_size, angles)
 
     td3 = require("stable_baselines3.td3.policies", "integration").TD3Policy
     if deterministic or isinstance(model.policy, td3):
-        return Deterministic(batched(network.actions), lipschitz=lipschitz)
+        return bounded(Deterministic, batched(network.actions), network.greedy_perceptron, lipschitz=lipschitz)
     if model.use_sde:
         raise InputError(
             "With use_sde=True, one draw of noise lasts for many steps, so actions depend on more than the "
             "state. Pass deterministic=True."
         )
     if hasattr(model, "exploration_rate"):
-        return Categorical(batched(network.epsilon_greedy), lipschitz=lipschitz)
+        return bounded(Categorical, batched(network.epsilon_greedy), network.sampling_perceptron, lipschitz=lipschitz)
     kind = type(getattr(getattr(model.policy, "actor", model.policy), "action_dist", None)).__name__
     if kind in ("DiagGaussianDistribution", "SquashedDiagGaussianDistribution"):
         limit = {"squash" if kind.startswith("Squashed") else "clip": (space.low.ravel(), space.high.ravel())}
         return Gaussian(batched(network.mean), batched(network.std), atoms=atoms, lipschitz=lipschitz, **limit)
     if kind in ("CategoricalDistribution", "MultiCategoricalDistribution", "BernoulliDistribution"):
-        return Categorical(batched(network.probabilities), actions=_joint_actions(space), lipschitz=lipschitz)
+        chances = batched(network.probabilities)
+        return bounded(
+            Categorical, chances, network.sampling_perceptron, actions=_joint_actions(space), lipschitz=lipschitz
+        )
     raise InputError(
         f"The distribution of {type(model).__name__} is not known. Pass deterministic=True, or use Sampled."
     )
@@ -112,6 +121,47 @@ class _Network:
             joint = (joint[:, :, None] * factor[:, None, :]).reshape(len(joint), -1)
         return joint
 
+    def greedy_perceptron(self) -> Perceptron:
+        policy = self.policy
+        space = policy.action_space
+        layers = self._layers()
+        if type(space).__name__ == "Discrete":
+            return Perceptron(layers, precision_of(policy), "scores")
+        if type(space).__name__ != "Box":
+            raise UnreadableError(f"its actions are {type(space).__name__}")
+        box = numbers(space.low), numbers(space.high)
+        # A TD3 actor has its tanh among its modules, and the others in their distributions.
+        if policy.squash_output and hasattr(getattr(policy, "actor", policy), "action_dist"):
+            layers.append(TANH)
+        layers.append(Scale.onto(*box) if policy.squash_output else clip(*box))
+        return Perceptron(layers, precision_of(policy), "actions")
+
+    def sampling_perceptron(self) -> Perceptron:
+        greedy = self.greedy_perceptron()
+        return (
+            greedy._replace(exploration=self.epsilon)
+            if hasattr(self.policy, "q_net")
+            else greedy._replace(output="logits")
+        )
+
+    def _layers(self) -> list[Layer]:
+        """From a state to the scores, or to the mean action before it is squashed or clipped."""
+        policy = self.policy
+        if type(policy.observation_space).__name__ != "Box":
+            raise UnreadableError(f"its observations are {type(policy.observation_space).__name__}, and not a Box")
+        actor = getattr(policy, "actor", None)
+        if hasattr(policy, "q_net"):
+            modules = [policy.q_net.features_extractor, policy.q_net.q_net]
+        elif hasattr(actor, "latent_pi"):
+            modules = [policy.actor.features_extractor, policy.actor.latent_pi, policy.actor.mu]
+        elif hasattr(actor, "mu"):
+            modules = [policy.actor.features_extractor, policy.actor.mu]
+        elif hasattr(getattr(policy, "mlp_extractor", None), "policy_net"):
+            modules = [policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net]
+        else:
+            raise UnreadableError(f"the layout of a {type(policy).__name__} is not known")
+        return (self.normalizer.layers() if self.normalizer else []) + layers_of(*modules)
+
     def _distribution(self, observations: Any) -> Any:
         """The torch distribution of the action, before any clipping or squashing."""
         tensor, _ = self.policy.obs_to_tensor(self._normalized(observations))
@@ -140,6 +190,10 @@ class _Normalizer:
         if not isinstance(observations, dict):
             return self._scaled(observations, self.statistics)
         return observations | {key: self._scaled(observations[key], part) for key, part in self.statistics.items()}
+
+    def layers(self) -> list[Layer]:
+        deviations = np.sqrt(numbers(self.statistics.var) + self.epsilon)
+        return [Scale.standardising(numbers(self.statistics.mean), deviations), clip(-self.limit, self.limit)]
 
     def _scaled(self, values: Any, moments: Any) -> Any:
         return np.clip((values - moments.mean) / np.sqrt(moments.var + self.epsilon), -self.limit, self.limit)

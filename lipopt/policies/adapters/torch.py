@@ -1,6 +1,7 @@
 """Policies from torch modules."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, Literal, get_args
 
@@ -8,6 +9,8 @@ from lipopt._utils.optional import require
 from lipopt.data.observations import Layout, each_array
 from lipopt.errors import InputError
 from lipopt.policies.adapters.network import BATCH_SIZE, Batched, snapshot
+from lipopt.policies.adapters.perceptron import Perceptron, bounded
+from lipopt.policies.adapters.tracing import UnreadableError, layers_of, precision_of
 from lipopt.policies.base import Policy
 from lipopt.policies.categorical import Categorical
 from lipopt.policies.deterministic import Deterministic
@@ -28,6 +31,7 @@ def from_torch(
     atoms: Any = None,
     lipschitz: float | None = None,
     layout: Layout | None = None,
+    angles: Any = None,
     batch_size: int = BATCH_SIZE,
 ) -> Policy:
     """Turn a module into a policy, which runs a copy of it in eval mode, on its device and in its precision.
@@ -47,6 +51,8 @@ def from_torch(
         As in `Gaussian`.
     layout
         ``data.layout``, for a module that takes nested or many-dimensional observations.
+    angles
+        The pairs (cos, sin) that were given to ``data.with_angles``, for a network that was trained on those.
     batch_size
         The most states in one forward pass.
     """
@@ -59,16 +65,17 @@ def from_torch(
     forward = _Forward(snapshot(module).eval(), output)
 
     def batched(function: Any) -> Batched:
-        return Batched(function, layout, batch_size)
+        return Batched(function, layout, batch_size, angles)
 
     if output in ("mean", "mean-std", "mean-log-std", "normal"):
         spread = batched(forward.std) if std is None else std
         return Gaussian(batched(forward.mean), spread, clip=clip, squash=squash, atoms=atoms, lipschitz=lipschitz)
     if any(option is not None for option in (clip, squash, atoms)):
         raise InputError(f"clip=, squash= and atoms= are for Gaussian policies, not for output={output!r}.")
+    read = partial(forward.perceptron, layout)
     if output in ("actions", "q-values"):
-        return Deterministic(batched(forward.actions), lipschitz=lipschitz)
-    return Categorical(batched(forward.probabilities), lipschitz=lipschitz)
+        return bounded(Deterministic, batched(forward.actions), read, lipschitz=lipschitz)
+    return bounded(Categorical, batched(forward.probabilities), read, lipschitz=lipschitz)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +94,15 @@ class _Forward:
         if self._tensor(result).ndim != 2:
             raise InputError(f"The module must give shape (states, labels), not {tuple(result.shape)}.")
         return result if self.output == "probabilities" else result.cpu().double().softmax(dim=1)
+
+    def perceptron(self, layout: Layout | None) -> Perceptron:
+        if layout is not None and (layout.kind != "array" or len(layout.shape) > 1):
+            raise UnreadableError("its observations are not flat")
+        if self.output == "categorical":
+            raise UnreadableError('it returns a distribution, and not its logits, for output="logits"')
+        layers = layers_of(self.module, softmax=self.output == "probabilities")
+        output: Any = {"actions": "actions", "q-values": "scores"}.get(self.output, "logits")
+        return Perceptron(layers, precision_of(self.module), output)
 
     def mean(self, observations: Any) -> Any:
         result = self._run(observations)
