@@ -144,6 +144,7 @@ class SystemSlopes(FunctionClass):
         known_reward: Callable[[Floats, Floats], Any] | None = None,
         noise: Noise | None = None,
         margin: float | None = None,
+        extrapolate: bool = False,
     ) -> "SystemSlopes":
         """The narrowest ranges that fit the log, widened by a margin and tested on held-out episodes.
 
@@ -152,19 +153,21 @@ class SystemSlopes(FunctionClass):
 
         Parameters
         ----------
-        periods, stays_within, terminates_outside, known_reward
+        periods, domain, stays_within, terminates_outside, known_reward
             As in `SystemSlopes`.
-        domain
-            Likewise. By default it is a box a little larger than the log, so that nothing is claimed far from it.
         noise
             The largest errors in the log. Give the problem the same.
         margin
             The part by which ranges are widened. By default it falls as the log grows denser.
+        extrapolate
+            Whether the slopes are taken to hold far from the log too. By default the domain is cut to a box a
+            little larger than the log.
         """
         from lipopt.analysis.slopes.estimate import estimate_slopes
 
         boxes = {"domain": domain, "stays_within": stays_within, "terminates_outside": terminates_outside}
-        return estimate_slopes(data, noise, margin, {"periods": periods, "known_reward": known_reward, **boxes})
+        known = {"periods": periods, "known_reward": known_reward, **boxes}
+        return estimate_slopes(data, noise, margin, extrapolate, known)
 
     @property
     def estimated(self) -> bool:

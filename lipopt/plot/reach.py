@@ -48,7 +48,7 @@ def reachable(
     assert isinstance(bounds, ReachBounds)
     problem = bounds.problem
     graph = bounds.graph
-    shown = list(np.ravel(coordinates))
+    shown = np.ravel(coordinates).tolist()
     names = coordinate_names(bounds, shown, 2)
     resolution = as_count("resolution", resolution, least=2)
     chosen = np.ones(len(graph.times), bool)

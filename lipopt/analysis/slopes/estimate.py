@@ -30,14 +30,14 @@ _SHARED = 0.5
 _MOST_BROKEN = 0.05
 # In deviations of the inputs and the output, a square's slopes span about 2, and a step's grow with the log.
 _JUMP = 25
-# The default domain reaches this part of the log's extent beyond it.
-_BEYOND_THE_LOG = 0.1
+# The domain reaches at most this part of the log's extent beyond it.
+_BEYOND_THE_LOG = 0.05
 # Arrays of the size of the repeated inputs that a search holds at once.
 _SEARCH_COPIES = 8
 
 
 def estimate_slopes(
-    data: Transitions, noise: Noise | None, margin: float | None, known: dict[str, Any]
+    data: Transitions, noise: Noise | None, margin: float | None, extrapolate: bool, known: dict[str, Any]
 ) -> SystemSlopes:
     """The estimate, where `known` holds the other keywords of `SystemSlopes`."""
     require_kind("data", data, Transitions, "Transitions(states, actions, rewards, next_states)")
@@ -71,7 +71,7 @@ def estimate_slopes(
     middles, radii = np.array([ranges for ranges, _ in results]).transpose(1, 0, 2)
     low = middles - radii
     high = middles + radii
-    if known["domain"] is None:
+    if not extrapolate:
         known = known | {"domain": _around_the_log(data, model, log_errors(problem))}
     slopes = SystemSlopes((low[:-1], high[:-1]), (low[-1], high[-1]), **known)
     assign(slopes, evidence=evidence)
@@ -131,8 +131,8 @@ def _tested(
     tested = widened(program.fit(earlier))
     above = conflicts(output, tested, later, earlier, runtime)
     # A lower limit on the output is an upper limit on its negative.
-    mirrored = (each._replace(outputs=-each.outputs) for each in (later, earlier))
-    below = conflicts(output._replace(turns=-output.turns), Ranges(-tested.middles, tested.radii), *mirrored, runtime)
+    mirror = output._replace(turns=-output.turns)
+    below = conflicts(mirror, Ranges(-tested.middles, tested.radii), later.negated(), earlier.negated(), runtime)
     return tested.hull(widened(program.fit(rows))), np.append(above.rows[:, 0], below.rows[:, 0])
 
 
@@ -150,7 +150,7 @@ def _require_passed(evidence: Evidence) -> None:
 
 
 def _around_the_log(data: Transitions, model: StepModel, errors: Noise) -> Limits:
-    """A domain for the slopes: the log says nothing of those far from it. A side is open if no state gets that far."""
+    """The domain, cut to where the log is. A side that no state gets to needs no cut."""
     states = np.vstack([data.states, data.next_states])
     beyond = _BEYOND_THE_LOG * np.ptp(states, axis=0) + 2 * np.maximum(errors.state, errors.next_state)
     low = states.min(axis=0) - beyond
@@ -159,4 +159,4 @@ def _around_the_log(data: Transitions, model: StepModel, errors: Noise) -> Limit
     periodic = model.periods > 0
     low[periodic | (low <= possible.low)] = -np.inf
     high[periodic | (high >= possible.high)] = np.inf
-    return low, high
+    return np.maximum(low, model.domain.low), np.minimum(high, model.domain.high)

@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.arrays import Floats, Indices, frozen
 from lipopt._utils.runtime import Runtime
 from lipopt.errors import AssumptionError, SolverError
 from lipopt.geometry.metrics import Manhattan
 from lipopt.geometry.points import Points
 from lipopt.rules.pairwise import MetricCost
-from lipopt.search.backend import local_search
+from lipopt.search.kdtree.search import TreeSearch
 
 # The program's radii are raised by this part, and by this much in its own units, which spares the last rounds and
 # covers the solver's tolerance.
@@ -33,9 +33,8 @@ _FIRST_ROWS = 2000
 _MOST_ROUNDS = 200
 # Errors of less than this, in deviations, are rounding: they do not tell two rows with the same inputs apart.
 _ROUNDING_SPAN = 1e-4
-# About how many searches an estimate makes for each that it counts, which decides whether compiling pays.
-_USUAL_SEARCHES = 20
-_COST = MetricCost(Manhattan(), (1.0, 1.0))
+_METRIC = Manhattan()
+_COST = MetricCost(_METRIC, (1.0, 1.0))
 
 
 class Ranges(NamedTuple):
@@ -70,6 +69,9 @@ class Rows(NamedTuple):
 
     def take(self, which: Indices | slice) -> "Rows":
         return Rows(*(array[which] for array in self))  # type: ignore[arg-type]
+
+    def negated(self) -> "Rows":
+        return self._replace(outputs=-self.outputs)
 
 
 class Output(NamedTuple):
@@ -124,10 +126,9 @@ def conflicts(output: Output, ranges: Ranges, rows: Rows, anchors: Rows, runtime
         # An anchor that sets no limit below the row's own output is of no interest, which prunes the search.
         ceilings = rows.outputs[asking] - (rows.inputs[asking] - origin) @ ranges.middles
         ceilings -= 2 * output.allowance(ranges)
-        search = local_search(_COST, points, queries, runtime, _USUAL_SEARCHES * len(asking) * len(offered))
-        leaders = np.full(len(asking), -1)
-        search.find(_COST, queries, heights[offered], ceilings, 1).take_leaders(heights[offered], ceilings, leaders)
-        partners[asking] = np.where(leaders >= 0, offered[leaders], -1)
+        best = TreeSearch(_METRIC, points, queries, runtime).find(_COST, queries, frozen(heights[offered]), ceilings, 1)
+        found = best.costs[:, 0] < np.inf
+        partners[asking[found]] = offered[best.anchors[found, 0]]
     first = rows.take(np.flatnonzero(partners >= 0))
     second = anchors.take(partners[partners >= 0])
     pairs = np.column_stack([first.numbers, second.numbers])
@@ -195,7 +196,7 @@ class SlopeProgram:
 
         costs = np.repeat([_TILT_COST, _TILT_COST, 1.0], len(self._linear))
         result = linprog(costs, -self._matrix, -self._demands, method="highs-ds", options={"presolve": False})
-        if not result.success:
+        if not result.success or result.x is None:
             raise SolverError(f"The program for the slopes of {self._output.name} failed: {result.message}")
         up, down, radii = result.x.reshape(3, -1).clip(min=0.0) * self._unit / self._deviations
         return Ranges(self._linear + up - down, radii)

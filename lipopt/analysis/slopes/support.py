@@ -6,7 +6,7 @@ from lipopt._utils.arrays import Floats
 from lipopt.analysis.slopes.fit import Rows, within_labels
 from lipopt.errors import InputError
 
-# benchmarks/estimated_slopes.py measures how often smaller logs miss.
+# About the smallest logs on which benchmarks/estimated_slopes.py has measured the default margin.
 _ROWS_PER_INPUT = 100
 # Every label shares the ranges, but must have had a say in them.
 _LABEL_ROWS_PER_INPUT = 10
@@ -42,7 +42,7 @@ def own_deviations(rows: Rows, state_dims: int) -> Floats:
     centred = within_labels(rows.inputs, rows.labels)
     deviations = np.where(np.ptp(rows.inputs, axis=0) > 0, rows.inputs.std(axis=0), np.inf)
     # The triangle has the inputs' inner products in d rows.
-    triangle = np.linalg.qr(centred / deviations / np.sqrt(len(centred)), mode="r")
+    triangle = np.linalg.qr(centred / deviations / np.sqrt(len(centred)))[1]
     shares = np.array([_unexplained(np.delete(triangle, j, axis=1), column) for j, column in enumerate(triangle.T)])
     if (dependent := np.flatnonzero(shares < _DEPENDENT)).size:
         axis = int(dependent[-1])

@@ -162,7 +162,7 @@ def _silu(values: Floats) -> Floats:
 
 
 def _clip(low: Floats | float, high: Floats | float, values: Floats) -> Floats:
-    return np.clip(values, low, high)
+    return np.minimum(np.maximum(values, low), high)
 
 
 def _sine_of_some(which: Floats, values: Floats) -> Floats:
