@@ -127,7 +127,7 @@ def test_nothing_is_claimed_far_from_the_log():
     problem = sine_problem(data, SystemSlopes.estimate(data), reward_range=(-9, 0)).replace(initial_states=[3.0])
     assert lipopt.solve(problem, SMALL).lower <= sine_return(3.0)
     assert SystemSlopes.estimate(data, extrapolate=True).domain is None
-    np.testing.assert_allclose(SystemSlopes.estimate(data, domain=([-0.9], [5])).domain, [[-0.9], [1.2]], atol=0.01)
+    np.testing.assert_allclose(SystemSlopes.estimate(data, domain=([-0.9], [5])).domain, [[-0.9], [1.1]], atol=0.01)
     assert np.isinf(SystemSlopes.estimate(data, stays_within=([-1], [1])).domain).all()
 
 

@@ -154,7 +154,8 @@ def _elu(alpha: float, values: Floats) -> Floats:
 
 
 def _sigmoid(values: Floats) -> Floats:
-    return (1 + np.tanh(values / 2)) / 2
+    result: Floats = (1 + np.tanh(values / 2)) / 2
+    return result
 
 
 def _silu(values: Floats) -> Floats:
