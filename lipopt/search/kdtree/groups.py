@@ -8,9 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
-from lipopt._utils.jit import kernel
-from lipopt.search.kdtree.nodes import Tree
-from lipopt.search.kdtree.simd import WIDTH, aligned
+from lipopt._utils.jit import inlined, kernel
+from lipopt.geometry.metrics import Norm
+from lipopt.geometry.points import Points
+from lipopt.search.kdtree.nodes import Tree, anchor_tree
+from lipopt.search.kdtree.simd import WIDTH, Lanes, aligned, first_lane, store, which_less
+
+# An unsigned index spares numba the test for a negative one.
+_at = np.uintp
 
 
 class Groups(NamedTuple):
@@ -32,7 +37,54 @@ class Groups(NamedTuple):
     highs: Floats
 
 
-def groups_of(tree: Tree) -> Groups:
+class Pending(NamedTuple):
+    """One thread's stack of `nodes` to visit, with a lower bound on what each can offer, and a `spare` row of lanes."""
+
+    nodes: Indices
+    bounds: Floats
+    spare: Floats
+
+    @staticmethod
+    def in_tree(tree: Tree) -> "Pending":
+        most = WIDTH * tree.depth
+        return Pending(np.empty(most, np.intp), np.empty(most), aligned(1))
+
+
+@inlined
+def stack_members(groups: Groups, group: int, bounds: Lanes, limit: float, pending: Pending, bottom: int) -> int:
+    """Stack the members whose bound is under `limit` from `bottom` up, the lowest on top, and return the new top."""
+    top = bottom
+    store(pending.spare, 0, bounds)
+    members = which_less(bounds, limit)
+    while members:
+        lane = _at(first_lane(members))
+        place = top
+        bound = pending.spare[0, lane]
+        members &= members - 1
+        top += 1
+        while place > bottom and pending.bounds[_at(place - 1)] < bound:
+            pending.nodes[_at(place)] = pending.nodes[_at(place - 1)]
+            pending.bounds[_at(place)] = pending.bounds[_at(place - 1)]
+            place -= 1
+        pending.nodes[_at(place)] = groups.members[_at(group), lane]
+        pending.bounds[_at(place)] = bound
+    return top
+
+
+def by_member(groups: Groups, vectors: Floats) -> Floats:
+    """A vector for each node, (nodes, d), laid out like the groups' boxes."""
+    lanes = aligned(len(groups.members), vectors.shape[1])
+    lanes[:] = vectors.take(groups.members, axis=0).transpose(0, 2, 1)
+    return lanes
+
+
+def anchor_groups(metric: Norm, anchors: Points) -> Groups:
+    """The groups of the anchors' tree, built once for each metric."""
+    tree = anchor_tree(metric, anchors)
+    return anchors.remember(("groups", metric), lambda: _groups_of(tree))
+
+
+def _groups_of(tree: Tree) -> Groups:
     """Groups close from the leaves up, so that the lowest, of which there are most, are the fullest."""
     # Each time that one or two close, more than `WIDTH` members become two.
     members = np.full((2 * len(tree.rows) // (WIDTH - 1) + 1, WIDTH), -1, np.intp)

@@ -22,8 +22,6 @@ class Tree(NamedTuple):
     ----------
     child : (nodes,)
         The first of a node's two children, or −1 − l for leaf number l. Children follow their parent.
-    axis : (nodes,)
-        The coordinate that separates them.
     boxes : (nodes, d, 2)
     points : (leaves, d, WIDTH)
     rows : (leaves, WIDTH)
@@ -33,7 +31,6 @@ class Tree(NamedTuple):
     """
 
     child: Indices
-    axis: Indices
     boxes: Floats
     points: Floats
     rows: Indices
@@ -91,7 +88,7 @@ def _grow(metric: Norm, anchors: Points) -> Tree:
     points = aligned(leaves, dims)
     rows = nodes.order.take(places)
     _fit_boxes(nodes.child, rows, coordinates, origin, scales, points, boxes)
-    return Tree(nodes.child, nodes.axis, boxes, points, rows, origin, scales, nodes.depth)
+    return Tree(nodes.child, boxes, points, rows, origin, scales, nodes.depth)
 
 
 def heights_of(tree: Tree, q: Floats, out: Heights | None = None) -> Heights:

@@ -14,14 +14,13 @@ _SAMPLE = 48
 class Partition(NamedTuple):
     """A binary tree whose leaf number l holds the points `order[edges[l]:edges[l + 1]]`.
 
-    Node 0 is the root. A node's children are `child[i]` and the next, split along `axis[i]`.
+    Node 0 is the root. A node's children are `child[i]` and the next.
     A leaf has `child[i]` = −1 − l. No path from the root has more than `depth` nodes.
     """
 
     order: Indices
     edges: Indices
     child: Indices
-    axis: Indices
     depth: int
 
 
@@ -30,7 +29,6 @@ class _Nodes(NamedTuple):
 
     edges: Indices
     child: Indices
-    axis: Indices
     stops: Indices
     level: Indices
     stack: Indices
@@ -49,7 +47,6 @@ def partition(coordinates: Floats, scales: Floats, leaf_size: int) -> Partition:
         order,
         edges=nodes.edges[: leaves + 1].copy(),
         child=nodes.child[:used].copy(),
-        axis=nodes.axis[:used].copy(),
         depth=int(nodes.level.max()) + 1,
     )
 
@@ -126,7 +123,7 @@ def _cut(keys: Floats, order: Indices, first: int, stop: int, leaf_size: int) ->
 @kernel
 def _split_all(coordinates: Floats, scales: Floats, leaf_size: int, order: Indices, keys: Floats, nodes: _Nodes) -> int:
     """Split from left to right, so that each node starts where the last leaf ended, and count the leaves."""
-    edges, child, axis, stops, level, stack = nodes
+    edges, child, stops, level, stack = nodes
     stops[0] = len(order)
     leaves = 0
     used = pending = 1
@@ -144,7 +141,6 @@ def _split_all(coordinates: Floats, scales: Floats, leaf_size: int, order: Indic
         for i in range(first, stop):
             keys[i] = coordinates[order[i], c]
         child[node] = used
-        axis[node] = c
         level[used] = level[used + 1] = level[node] + 1
         stops[used] = _cut(keys, order, first, stop, leaf_size)
         stops[used + 1] = stop

@@ -11,7 +11,7 @@ from lipopt.geometry.metrics import Norm
 from lipopt.geometry.points import Points
 from lipopt.rules.pairwise import RADIUS_ROUNDING, MetricCost
 from lipopt.search.candidates import LONG_LIST, RANKED_PLACES, Shortlist
-from lipopt.search.kdtree.groups import groups_of
+from lipopt.search.kdtree.groups import Pending, anchor_groups
 from lipopt.search.kdtree.nodes import Heights, Tree, anchor_tree, heights_of, in_packets, partition_of
 from lipopt.search.kdtree.screen import Screen, screen_of, with_heights
 from lipopt.search.kdtree.simd import WIDTH, aligned
@@ -57,7 +57,7 @@ class TreeSearch:
             ]
             runtime.map(lambda build: build(), builders)
         self._tree = anchor_tree(metric, anchors)
-        self._groups = anchors.remember(("groups", metric), lambda: groups_of(self._tree))
+        self._groups = anchor_groups(metric, anchors)
         self._cost: MetricCost | None = None
         self._heights: Heights | None = None
         self._fixed_q: Floats | None = None
@@ -88,13 +88,13 @@ class TreeSearch:
         if cost is not self._cost and cost != self._cost:
             self._cost = cost
             self._form = _form_of(cost, self._metric, self._anchors)
+            self._fixed_q = None
         if self._heights is None or q is not self._fixed_q:
             self._heights = heights_of(tree, q, self._heights)
+            member_least = self._heights.least.take(self._groups.members)
+            self._given = tree, self._groups, self._heights, member_least, self._screen(self._heights), self._form
             # A read-only q that owns its memory cannot have changed by the next call.
             self._fixed_q = q if q.flags.owndata and not q.flags.writeable else None
-        heights = self._heights
-        member_least = heights.least.take(self._groups.members)
-        given = tree, self._groups, heights, member_least, self._screen(heights), self._form
         packets = self._packets(cost, queries, ceiling)
         found = Shortlist.empty(len(queries), length)
 
@@ -103,7 +103,7 @@ class TreeSearch:
             scratch = _scratch_for(tree, length)
             while packet < chunk.stop:
                 leaves = _HURRIED_LEAVES if runtime.expired() else len(tree.rows)
-                packet = search_packets(*given, packets, found, scratch, packet, chunk.stop, leaves)
+                packet = search_packets(*self._given, packets, found, scratch, packet, chunk.stop, leaves)
 
         # A chunk must outlast the waking of a thread. A packet costs more in high dimension, up to the whole tree.
         least = max(_CHUNK_EFFORT // len(tree.scales) ** 2, _CHUNK_COORDINATES // tree.points.size)
@@ -138,7 +138,6 @@ class TreeSearch:
 
 def _scratch_for(tree: Tree, length: int) -> Scratch:
     dims = len(tree.scales)
-    most_pending = WIDTH * tree.depth
     ranked = length >= LONG_LIST
     length = RANKED_PLACES if ranked else length
     return Scratch(
@@ -148,8 +147,7 @@ def _scratch_for(tree: Tree, length: int) -> Scratch:
         values=np.empty((WIDTH, length)),
         costs=np.empty((WIDTH, length)),
         places=np.empty((WIDTH, length), np.intp),
-        stack=np.empty(most_pending, np.intp),
-        bounds=np.empty(most_pending),
+        pending=Pending.in_tree(tree),
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.jit import inlined, kernel
 from lipopt.search.candidates import Shortlist
-from lipopt.search.kdtree.groups import Groups
+from lipopt.search.kdtree.groups import Groups, Pending, stack_members
 from lipopt.search.kdtree.nodes import Heights, Tree
 from lipopt.search.kdtree.screen import Screen, passing
 from lipopt.search.kdtree.simd import (
@@ -119,8 +119,6 @@ class Scratch(NamedTuple):
         The range of each of its coordinates, and then its least factor and largest radius.
     values, costs, places : (WIDTH, length)
         Each query's leading anchors.
-    stack, bounds
-        The nodes still to be visited, and a lower bound on what each can offer.
     """
 
     decisive: int
@@ -129,8 +127,7 @@ class Scratch(NamedTuple):
     values: Floats
     costs: Floats
     places: Indices
-    stack: Indices
-    bounds: Floats
+    pending: Pending
 
 
 @inlined
@@ -332,33 +329,6 @@ def _offer(tree: Tree, heights: Heights, leaf: int, query: int, scratch: Scratch
 
 
 @inlined
-def _open_group(
-    groups: Groups, least: Floats, head: int, worst: float, bottom: int, scratch: Scratch, form: CostForm
-) -> int:
-    """Stack the members whose bound is under `worst` from `bottom` up, the lowest on top, and return the new top."""
-    stack = scratch.stack
-    bounds = scratch.bounds
-    top = bottom
-    group = groups.headed[_at(head)]
-    totals = _least_costs(groups.lows, groups.highs, group, scratch, form) + load(least, group)
-    store(scratch.lanes, _VALUES, totals)
-    members = which_less(totals, worst)
-    while members:
-        lane = _at(first_lane(members))
-        place = top
-        bound = scratch.lanes[_VALUES, lane]
-        members &= members - 1
-        top += 1
-        while place > bottom and bounds[_at(place - 1)] < bound:
-            stack[_at(place)] = stack[_at(place - 1)]
-            bounds[_at(place)] = bounds[_at(place - 1)]
-            place -= 1
-        stack[_at(place)] = groups.members[_at(group), lane]
-        bounds[_at(place)] = bound
-    return top
-
-
-@inlined
 def _take_up(tree: Tree, packets: Packets, first: int, count: int, scratch: Scratch) -> None:
     """Put a packet in the lanes. Those left over get a best that nothing beats."""
     lanes = scratch.lanes
@@ -415,8 +385,8 @@ def search_packets(
     `member_least` (groups, WIDTH) repeats `heights.least` for the groups' members.
     """
     lanes = scratch.lanes
-    stack = scratch.stack
-    bounds = scratch.bounds
+    stack = scratch.pending.nodes
+    bounds = scratch.pending.bounds
     hints = packets.hints
     effort = 0
     while packet < stop and effort < _EFFORT:
@@ -446,7 +416,9 @@ def search_packets(
             if not queries:
                 continue
             if left > 0:
-                pending = _open_group(groups, member_least, node, worst, pending, scratch, form)
+                group = groups.headed[_at(node)]
+                totals = _least_costs(groups.lows, groups.highs, group, scratch, form) + load(member_least, group)
+                pending = stack_members(groups, group, totals, worst, scratch.pending, pending)
                 continue
             leaves += 1
             leaf = -1 - left

@@ -14,9 +14,10 @@ from lipopt.certificates.certificate import OWN_CENTRE, Blend
 from lipopt.geometry.metrics import Euclidean, Norm
 from lipopt.geometry.points import Points
 from lipopt.rules.smooth import STEEPEST, Curvature, extent
+from lipopt.search.kdtree.groups import Pending, anchor_groups
 from lipopt.search.kdtree.nodes import anchor_tree, partition_of
-from lipopt.search.kdtree.planes import planes_under, spread_of
 from lipopt.search.kdtree.simd import WIDTH, aligned
+from lipopt.search.smooth.node_bounds import planes_under, spread_of
 from lipopt.search.smooth.simplex import NO_BASIS, BlendProgram, Blends, Tableau, blend_queries
 
 # Fixed, because a chunk's queries help each other, and the answer must not depend on the number of workers.
@@ -173,6 +174,7 @@ class _Group:
         self._metric, self._repeated = metric, repeated
         self._last: _Outcome | None = None
         self._tree = tree = anchor_tree(metric, anchors)
+        self._groups = anchor_groups(metric, anchors)
         self._spread = anchors.remember(("spread", metric), lambda: spread_of(tree))
         order = partition_of(metric, queries).order
         self._positions = positions[order]
@@ -181,9 +183,9 @@ class _Group:
 
     def lower(self, terms: _Terms, q: Floats, opposite: Floats | None, values: Floats, blend: Blend) -> None:
         tree, q = self._tree, q.take(self._rows)
-        own = planes_under(tree, self._spread, q)
-        other = own if opposite is None else planes_under(tree, self._spread, opposite.take(self._rows))
-        program = BlendProgram(tree, own, other, opposite is not None, *terms)
+        own = planes_under(tree, self._groups, self._spread, q)
+        other = own if opposite is None else planes_under(tree, self._groups, self._spread, opposite.take(self._rows))
+        program = BlendProgram(tree, self._groups, own, other, opposite is not None, *terms)
         for rows in [None] if opposite is None else [None, *self._nearest_anchors()]:
             ceiling = values.take(self._positions)
             if self._repeated and opposite is None:
@@ -252,5 +254,5 @@ class _Group:
             pool_q=q,
             pool_places=np.empty(pool * WIDTH, np.intp),
             counters=np.zeros(2, np.intp),
-            stack=np.empty(self._tree.depth + 1, np.intp),
+            pending=Pending.in_tree(self._tree),
         )

@@ -18,9 +18,10 @@ import numpy as np
 
 from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt._utils.jit import inlined, kernel, subroutine
+from lipopt.search.kdtree.groups import Groups, Pending, stack_members
 from lipopt.search.kdtree.nodes import Tree
-from lipopt.search.kdtree.planes import Planes, lifted
 from lipopt.search.kdtree.simd import WIDTH, first_lane, smallest, which_less
+from lipopt.search.smooth.node_bounds import Planes, lifted, lowest_in_members
 
 NO_BASIS = -(1 << 40)
 
@@ -58,6 +59,7 @@ class BlendProgram(NamedTuple):
     """
 
     tree: Tree
+    groups: Groups
     own: Planes
     opposite: Planes
     signed: bool
@@ -100,19 +102,7 @@ class Tableau(NamedTuple):
     pool_q: Floats
     pool_places: Indices
     counters: Indices
-    stack: Indices
-
-
-@inlined
-def lowest_in_node(tree: Tree, planes: Planes, node: int, curvature: float, z: Floats, slope: Floats) -> float:
-    """A lower bound on q_j + curvature/2 · ‖x_j − z‖² − slope · (x_j − z) over a node's anchors."""
-    at, flatness = _at(node), 1.0 / max(curvature, 1e-300)
-    lowest: float = planes.level[at]
-    for c in range(_at(len(z))):
-        tilt = planes.slope[at, c] - slope[c]
-        offset = min(max(-tilt * flatness, tree.boxes[at, c, 0] - z[c]), tree.boxes[at, c, 1] - z[c])
-        lowest += planes.slope[at, c] * (z[c] - planes.centre[at, c]) + offset * (tilt + curvature / 2 * offset)
-    return lowest
+    pending: Pending
 
 
 @inlined
@@ -216,21 +206,24 @@ def _lowest_in_pool(program: BlendProgram, table: Tableau, level: float) -> int:
 @subroutine
 def _lowest_in_tree(program: BlendProgram, table: Tableau, level: float, opposite: np.bool_) -> int:
     """The same among all the anchors. On this side, each one that leads for a while joins the pool."""
-    tree, planes = program.tree, program.opposite if opposite else program.own
-    stack, best, pending = table.stack, -1, 1
-    stack[0] = 0
+    tree = program.tree
+    groups = program.groups
+    planes = program.opposite if opposite else program.own
+    best = -1
+    table.pending.nodes[0] = 0
+    table.pending.bounds[0] = -np.inf
+    pending = 1
     while pending:
         pending -= 1
-        node = stack[_at(pending)]
-        table.counters[_VISITED] += len(table.centre)
-        if lowest_in_node(tree, planes, node, program.curvature, table.centre, table.slope) >= level:
+        if table.pending.bounds[_at(pending)] >= level:
             continue
+        node = table.pending.nodes[_at(pending)]
+        table.counters[_VISITED] += len(table.centre)
         left = tree.child[_at(node)]
         if left > 0:
-            axis = _at(tree.axis[_at(node)])
-            beyond = table.centre[axis] > tree.boxes[_at(left), axis, 1]
-            stack[_at(pending)], stack[_at(pending + 1)] = left + 1 - beyond, left + beyond
-            pending += 2
+            group = groups.headed[_at(node)]
+            bounds = lowest_in_members(groups, planes, group, program.curvature, table.centre, table.slope)
+            pending = stack_members(groups, group, bounds, level, table.pending, pending)
             continue
         values = lifted(tree.points, planes.q, -1 - left, program.curvature, table.centre, table.slope)
         if which_less(values, level):

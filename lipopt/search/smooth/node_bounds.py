@@ -10,8 +10,9 @@ import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.jit import inlined, kernel
+from lipopt.search.kdtree.groups import Groups, by_member
 from lipopt.search.kdtree.nodes import Tree, heights_of
-from lipopt.search.kdtree.simd import WIDTH, Lanes, load, smallest, spread
+from lipopt.search.kdtree.simd import WIDTH, Lanes, load, maximum, minimum, smallest, spread
 
 # A fit costs d² numbers a node and d³ operations, and prunes little past so many dimensions.
 _MOST_FITTED_DIMS = 32
@@ -32,7 +33,7 @@ class Spread(NamedTuple):
 
 
 class Planes(NamedTuple):
-    """q in the tree's lanes, and the plane level + slope · (x − centre) under each node."""
+    """q in the tree's lanes, and the plane level + slope · (x − centre) under each node, or each group's members."""
 
     q: Floats
     centre: Floats
@@ -71,12 +72,29 @@ def _levels(child: Indices) -> list[Indices]:
     return levels
 
 
-def planes_under(tree: Tree, shape: Spread, q: Floats) -> Planes:
-    """The planes under q (n,)."""
-    heights, nodes = heights_of(tree, q), len(tree.child)
-    planes = Planes(heights.q, shape.centre, np.full(nodes, np.inf), np.zeros_like(shape.centre))
+def planes_under(tree: Tree, groups: Groups, shape: Spread, q: Floats) -> Planes:
+    """The planes under q (n,), laid out like `groups`."""
+    heights = heights_of(tree, q)
+    nodes = len(tree.child)
+    # The last level stands for no node.
+    planes = Planes(heights.q, shape.centre, np.full(nodes + 1, np.inf), np.zeros_like(shape.centre))
     _fit_planes(tree, shape, heights.least, planes, np.empty(nodes), np.zeros_like(shape.centre))
-    return planes
+    level = planes.level.take(groups.members)
+    return Planes(planes.q, by_member(groups, planes.centre), level, by_member(groups, planes.slope))
+
+
+@inlined
+def lowest_in_members(groups: Groups, planes: Planes, group: int, curvature: float, z: Floats, slope: Floats) -> Lanes:
+    """Lower bounds on q_j + curvature/2 · ‖x_j − z‖² − slope · (x_j − z) over the anchors of each member."""
+    flatness = -1.0 / max(curvature, 1e-300)
+    lowest = load(planes.level, group)
+    for c in range(_at(len(z))):
+        row = _at(group * len(z)) + c
+        own = load(planes.slope, row)
+        tilt = own - slope[c]
+        offset = minimum(maximum(tilt * flatness, load(groups.lows, row) - z[c]), load(groups.highs, row) - z[c])
+        lowest += own * (z[c] - load(planes.centre, row)) + offset * (tilt + offset * (curvature / 2))
+    return lowest
 
 
 @inlined
