@@ -69,19 +69,19 @@ class RepeatedSearch:
     anchors that beat them, among those whose q has fallen far enough since the last exact search.
     """
 
-    def __init__(self, search: Search, cost: Cost, queries: Points, anchors: int, runtime: Runtime) -> None:
+    def __init__(self, search: Search, cost: Cost, queries: Points, anchors: Points, runtime: Runtime) -> None:
         self._search = search
         self._cost = cost
         self._queries = queries
         self._length = search.shortlist_length(queries)
-        self._seen_q = np.zeros(anchors)
+        self._seen_q = np.zeros(len(anchors))
 
         def find_nearest() -> list[Shortlist]:
             nearest = search.find(cost, queries, self._seen_q, np.full(len(queries), np.inf), self._length)
             return [nearest, nearest.first(self._length)]
 
         # One search serves both sides, which take a list each.
-        lists = runtime.shared((cost, queries), find_nearest)
+        lists = runtime.shared((cost, anchors, queries), find_nearest)
         try:
             self.shortlist = lists.pop()
         except IndexError:

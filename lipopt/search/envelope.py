@@ -92,6 +92,16 @@ class Envelope:
         """Whether a quick search reads nothing but lists."""
         return all(isinstance(self._searches.get(index), RepeatedSearch) for index in range(len(layer.conditions)))
 
+    def listed_anchors(self, layer: Layer, queries: Points) -> Indices:
+        """The anchors in any query's shortlist, in order. Before the first search these are the nearest ones."""
+        listed = np.zeros(len(self._anchors), bool)
+        for index, condition in enumerate(layer.conditions):
+            if (cost := condition.rule.cost) and isinstance(
+                search := self._search(index, cost, queries), RepeatedSearch
+            ):
+                listed[search.shortlist.anchors] = True
+        return np.flatnonzero(listed)
+
     def shortlists(self, layer: Layer, queries: Points) -> Shortlist:
         """The lists of every condition, side by side, for a layer that `has_shortlists`."""
         lists = []
@@ -131,17 +141,21 @@ class Envelope:
     def _lower(
         self, index: int, cost: Cost, queries: Points, q: Floats, values: Floats, chosen: Indices, exact: bool
     ) -> None:
+        search = self._search(index, cost, queries)
+        if isinstance(search, RepeatedSearch):
+            search.lower(q, values, chosen, exact)
+        else:
+            search.find(cost, queries, q, values, 1).take_leaders(q, values, chosen)
+
+    def _search(self, index: int, cost: Cost, queries: Points) -> Search | RepeatedSearch:
+        """The search for condition number `index`, which is made on first use."""
         # The steps of a horizon can have metrics of their own.
         if index not in self._searches or self._metrics[index] != cost.measured_in:
             self._metrics[index] = cost.measured_in
             self._searches[index] = fresh = self._search_for(cost, queries)
             if self._repeated and fresh.shortlist_length(queries):
-                self._searches[index] = RepeatedSearch(fresh, cost, queries, len(q), self._runtime)
-        search = self._searches[index]
-        if isinstance(search, RepeatedSearch):
-            search.lower(q, values, chosen, exact)
-        else:
-            search.find(cost, queries, q, values, 1).take_leaders(q, values, chosen)
+                self._searches[index] = RepeatedSearch(fresh, cost, queries, self._anchors, self._runtime)
+        return self._searches[index]
 
     def _search_for(self, cost: Cost, queries: Points) -> Search:
         if self._runtime.client is not None and len(queries) >= _WORTH_SENDING:

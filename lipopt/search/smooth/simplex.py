@@ -20,13 +20,16 @@ from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt._utils.jit import inlined, kernel, subroutine
 from lipopt.search.kdtree.groups import Groups, Pending, stack_members
 from lipopt.search.kdtree.nodes import Tree
-from lipopt.search.kdtree.simd import WIDTH, first_lane, smallest, which_less
+from lipopt.search.kdtree.simd import WIDTH, absolute, first_lane, if_less, load, maximum, smallest, spread, which_less
 from lipopt.search.smooth.node_bounds import Planes, lifted, lowest_in_members
 
 NO_BASIS = -(1 << 40)
 
 # Queries take a few pivots for each column. Many more mean that rounding makes the method cycle.
 _PIVOTS_PER_COLUMN = 40
+# A walk from the last query's simplex is worth this many pivots for each column, on entries of at least this size.
+_STEPS_PER_COLUMN = 2
+_LEAST_RATE = 1e-4
 # Operations after which the kernel returns, so that Ctrl-C is seen: a few milliseconds.
 _EFFORT = 4_000_000
 # Past the time limit, a query still gets a quick blend if its basis is no larger than this.
@@ -360,6 +363,46 @@ def _record(program: BlendProgram, table: Tableau, blends: Blends, k: int) -> bo
 
 
 @inlined
+def _crossing_anchor(program: BlendProgram, table: Tableau, slot: int) -> int:
+    """The pooled anchor that the basis's plane meets first as it tilts about the face opposite `slot`, or −1."""
+    dims = len(table.centre)
+    level = _price(program, table)
+    entering = -1
+    least = np.inf
+    for leaf in range(len(table.pool_q)):
+        rates = spread(table.inverse[slot, dims])
+        for c in range(dims):
+            offsets = load(table.pool_points, leaf * dims + c) - table.centre[c]
+            rates += offsets * (table.inverse[slot, c] / program.units[c])
+        gaps = lifted(table.pool_points, table.pool_q, leaf, program.curvature, table.centre, table.slope) - level
+        ratios = if_less(rates, -_LEAST_RATE, maximum(gaps, 0.0) / absolute(rates), np.inf)
+        if which_less(ratios, least):
+            least = smallest(ratios)
+            entering = table.pool_places[leaf * WIDTH + first_lane(~which_less(least, ratios))]
+    return entering
+
+
+@inlined
+def _walk(program: BlendProgram, table: Tableau, z: Floats, basis: Indices) -> None:
+    """Move the table's simplex of anchors to `z` by the dual simplex method, and put it in `basis` if it gets there.
+
+    `table.direction` must hold its weights for `z`.
+    """
+    for _ in range(_STEPS_PER_COLUMN * len(basis)):
+        slot = 0
+        for each in range(len(basis)):
+            slot = each if table.direction[each] < table.direction[slot] else slot
+        entering = _crossing_anchor(program, table, slot)
+        if entering < 0:
+            return
+        _pivot(table, slot, entering, _set_column(program, table, entering))
+        if _weigh(program, table, z):
+            for each in range(len(basis)):
+                basis[each] = table.basis[each]
+            return
+
+
+@inlined
 def _start_afresh(program: BlendProgram, table: Tableau, z: Floats, basis: Indices) -> bool:
     """Install one anchor, with unit steps from it to z."""
     start = _lowest_in_pool(program, table, np.inf)
@@ -399,6 +442,8 @@ def blend_queries(program: BlendProgram, blends: Blends, table: Tableau, k: int,
         # An optimal simplex of anchors is optimal for every query inside it.
         inside = shareable and _weigh(program, table, blends.queries[k])
         if not (inside and _record(program, table, blends, k)):
+            if shareable and winning and not inside and blends.bases[k, 0] == NO_BASIS:
+                _walk(program, table, blends.queries[k], blends.bases[k])
             for c in range(len(table.centre)):
                 table.slope[c] = min(max(table.slope[c], -program.steepest[c]), program.steepest[c])
                 table.centre[c] = blends.centres[k, c]

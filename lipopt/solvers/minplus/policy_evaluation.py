@@ -25,6 +25,8 @@ _KRYLOV_STEPS = 400
 # Each refinement gains these digits, so two reach rounding. The rest are for a γ close to 1.
 _REFINEMENT_ACCURACY = 1e-9
 _MOST_REFINEMENTS = 5
+# Every evaluation gains at least these digits, which takes a few steps.
+_LEAST_ACCURACY = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,7 @@ def proven_values(system: BellmanSystem, choice: Choice, guess: Floats | None = 
         margin = backup_margin(system, 0, values)
         return Backup(q, choice, system.backup(0, values) + 4 * margin), margin
 
-    if follows_paths(queries, choice):
+    if _follows_paths(queries, choice):
         q = evaluate(system.backup(0, priced.cost), system.gamma, queries, choice)
         q[~(q > -np.inf)] = np.inf
         backup, _ = raised_backup(q)
@@ -90,18 +92,18 @@ def proven_values(system: BellmanSystem, choice: Choice, guess: Floats | None = 
         backup, margin = raised_backup(q)
         if (np.abs(backup.change) <= 2 * margin).all() and np.isfinite(backup.change).all():
             break
-        q = choice_values(system, backup, _accuracy_for(backup, margin))
+        q = choice_values(system, backup, accuracy_for(backup, float(margin.min())))
     return widen(system, priced, q)
 
 
 @np.errstate(all="ignore")
-def _accuracy_for(backup: Backup, margin: Floats) -> float:
-    """The accuracy that leaves every row within its `margin` (n,), if one refinement can."""
-    needed = float(margin.min() / np.abs(backup.change).max())
-    return min(needed, 0.1) if needed > _REFINEMENT_ACCURACY else _REFINEMENT_ACCURACY
+def accuracy_for(backup: Backup, residual: float) -> float:
+    """The accuracy at which an evaluation leaves no more than `residual`, if one refinement can."""
+    needed = float(residual / np.abs(backup.change).max(where=np.isfinite(backup.change), initial=0.0))
+    return min(needed, _LEAST_ACCURACY) if needed > _REFINEMENT_ACCURACY else _REFINEMENT_ACCURACY
 
 
-def follows_paths(queries: Queries, choice: Choice) -> bool:
+def _follows_paths(queries: Queries, choice: Choice) -> bool:
     """Whether each row leads to at most one other."""
     return queries.single and choice.blend is None
 
@@ -115,7 +117,7 @@ def evaluate(
     """
     if not len(queries):
         return b
-    if follows_paths(queries, choice):
+    if _follows_paths(queries, choice):
         return path_values(b, successors_of(queries, choice), gamma)
     matrix = transitions(queries, choice)
     matrix.data *= gamma

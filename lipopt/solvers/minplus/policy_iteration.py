@@ -15,22 +15,30 @@ from lipopt.rules.smooth import smooth_conditions
 from lipopt.search.envelope import Envelope, expected_pairs
 from lipopt.solvers.minplus.candidate_iteration import settle
 from lipopt.solvers.minplus.finite_start import finite_start
-from lipopt.solvers.minplus.policy_evaluation import Backup, choice_values, follows_paths
+from lipopt.solvers.minplus.policy_evaluation import Backup, accuracy_for, choice_values
 from lipopt.system.bellman import BellmanSystem
+from lipopt.system.subset import subsystem
 
-# With several queries or anchors to a row, evaluation is iterative. A rough one will do while the choice still changes
-# at this part of the queries. Rough values could make it change for ever, and so they end after a few dozen rounds.
-_ROUND_ACCURACY = 1e-6
+# With several queries or anchors to a row, evaluation is iterative. It leaves this part of the change that is allowed.
+_RESIDUAL_SHARE = 0.01
+# With several queries, a rough one will do while the choice still changes at many of them. Rough values could make it
+# change for ever, and so they end after a few dozen rounds.
 _ROUGH_ACCURACY = 1e-2
 _MANY_SWITCHES = 1e-3
 _MOST_ROUGH_ROUNDS = 30
 # Until then, quick searches end once they switch less than this part of what the last exact one did. It is divided by
 # the queries to a row, with which an exact search grows dearer and an evaluation does not.
 _WORTH_A_QUICK_ROUND = 0.4
+# From this many rows, the iteration can start on a core of at most this part of them.
+_LARGE_LOG = 20_000
+_SMALL_CORE = 0.35
+# q is steep if it uses over half the cost between this part of the pairs in a sample of the rows.
+_STEEP_SHARE = 0.05
+_SAMPLED_ROWS = 100
 
 
 class PolicyIteration:
-    """One side's iteration, to within `tol` of the optimum.
+    """One side's iteration, to within `tol` of the optimum. `pairs` is as for `Envelope`.
 
     Attributes
     ----------
@@ -43,19 +51,21 @@ class PolicyIteration:
     # It takes tens of rounds. Many more mean that rounding keeps it from settling.
     most_rounds = 500
 
-    def __init__(self, system: BellmanSystem, tol: float, runtime: Runtime) -> None:
+    def __init__(self, system: BellmanSystem, tol: float, runtime: Runtime, pairs: float | None = None) -> None:
         self.system = system
         self.layer = system.layers[0]
         self.runtime = runtime
         self.estimates: list[float] = []
         self.exact_searches = 0
         self._tol = tol
+        self._pairs = pairs or expected_pairs(system)
+        self._blends = bool(smooth_conditions(self.layer.conditions))
         self._allowed = self._allowed_change(0.0)
         self._rounding = _Rounding(system)
         # The part of the queries whose anchor was switched by the last search, and by the last exact one.
         self._switched = self._switched_exactly = 1.0
-        self._envelope = Envelope(system.anchors, runtime, expected_pairs(system), repeated=True)
-        self._start_envelope = Envelope(system.anchors, runtime, expected_pairs(system), repeated=True)
+        self._envelope = Envelope(system.anchors, runtime, self._pairs, repeated=True)
+        self._start_envelope = Envelope(system.anchors, runtime, self._pairs, repeated=True)
 
     def run(self, backup: Backup) -> tuple[Backup, bool]:
         """The last backup, and whether its choice is optimal."""
@@ -73,12 +83,46 @@ class PolicyIteration:
 
     def first_backup(self, earlier: Choice | None = None) -> Backup:
         """A choice that is finite wherever any is. It is the `earlier` one, if that will do."""
+        large = earlier is None and len(self.system.anchors) >= _LARGE_LOG
+        if large and self._blends and (backup := self._backup_of_core()):
+            return backup
         start = finite_start(self.system, self._envelope, self.runtime)
+        if large and self._settles_on_shortlists:
+            q = self._evaluate(start)
+            return (self._is_steep(q) and self._backup_of_core()) or self._improve(q, start.choice.anchors)
         if earlier is None:
             return start
         values = price_successors(self.system, 0, earlier).values(start.q)
         resumed = Backup(start.q, earlier, self.system.backup(0, values))
         return resumed if ((resumed.target < np.inf) | (start.target == np.inf)).all() else start
+
+    def _backup_of_core(self) -> Backup | None:
+        """A backup of the optimum for the rows that lie nearest to some query, if they are few and it is finite.
+
+        Those are most of the rows that are ever chosen, so the costly first rounds need no others.
+        """
+        rows = self._envelope.listed_anchors(self.layer, self.layer.successors.points)
+        if not 0 < len(rows) <= _SMALL_CORE * len(self.system.anchors):
+            return None
+        core = PolicyIteration(subsystem(self.system, rows), self._tol, self.runtime, self._pairs)
+        last, _ = core.run(core.first_backup())
+        if not np.isfinite(last.q).all():
+            return None
+        q = np.full(len(self.system.anchors), np.inf)
+        q[rows] = last.q
+        self.exact_searches += 1
+        return self.greedy_backup(q, exact=True)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _is_steep(self, q: Floats) -> bool:
+        """Whether q's slope is so near the class's limit that far anchors compete, which makes searches slow."""
+        rows = np.arange(0, len(q), len(q) // _SAMPLED_ROWS)
+        points = self.system.anchors[rows]
+        shares = []
+        for condition, cost in self.layer.costs:
+            heights = q.take(rows) - condition.offset(points)
+            shares.append(np.mean(heights[:, None] - heights > cost.matrix(points, points) / 2))
+        return bool(max(shares) > _STEEP_SHARE)
 
     def _evaluate(self, backup: Backup) -> Floats:
         """The value of the backup's choice, or of a better one from the shortlists."""
@@ -87,9 +131,10 @@ class PolicyIteration:
             lists = self._envelope.shortlists(self.layer, self.layer.successors.points)
             q = settle(self.system, lists, backup, self.runtime)
         if q is None:
-            if self._is_early(self._switched) and not follows_paths(self.layer.successors, backup.choice):
+            iterative = not self.layer.successors.single and not self._blends
+            if iterative and self._is_early(self._switched):
                 return choice_values(self.system, backup, _ROUGH_ACCURACY)
-            q = choice_values(self.system, backup, _ROUND_ACCURACY)
+            q = choice_values(self.system, backup, accuracy_for(backup, _RESIDUAL_SHARE * self._allowed))
         self._rounding.watch(q)
         return q
 
@@ -149,8 +194,7 @@ class PolicyIteration:
     @property
     def _quick_search_pays(self) -> bool:
         """It finds nothing once q has settled on the shortlists, and no search for blends is quick."""
-        blends = bool(smooth_conditions(self.layer.conditions))
-        return not blends and not self._settles_on_shortlists
+        return not self._blends and not self._settles_on_shortlists
 
 
 def _share_that_differs(chosen: Indices, before: Indices) -> float:
