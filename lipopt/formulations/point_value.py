@@ -210,7 +210,9 @@ def _add_constraints(
     own = formulation.columns.add(formulation.name(f"{rule.name}_own", time), len(units), units=units)
     columns = np.append(values.columns, own)
     shift = np.append(values.constant, np.zeros(len(own)))
-    terms = Terms(matrix.row.astype(np.intp), columns[matrix.col], rule.sign * matrix.data)
+    # The value that a row limits most from above comes first, where a table of origins looks for it.
+    order = np.lexsort((-rule.sign * matrix.data, matrix.row))
+    terms = Terms(matrix.row[order].astype(np.intp), columns[matrix.col[order]], rule.sign * matrix.data[order])
     lower, upper = (
         np.multiply(limit, rule.factor, out=limit.copy(), where=~given.facts & np.isfinite(limit))
         for limit in (given.lower, given.upper)

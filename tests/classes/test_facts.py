@@ -263,3 +263,9 @@ def test_classes_that_do_not_fit_the_steps_are_refused():
             regulator(5, horizon=3, function_class=classes)
     with pytest.raises(lipopt.InputError, match="FiniteHorizon"):
         synthetic(5, function_class=[Lipschitz(1)])
+
+
+def test_the_reach_solver_does_not_pass_over_facts():
+    problem = regulator(5)
+    with pytest.raises(lipopt.SolverError, match="Known"):
+        lipopt.solve(problem.replace(function_class=problem.function_class & EXACT), "reach")

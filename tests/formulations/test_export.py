@@ -109,3 +109,22 @@ def test_blocks_are_named_and_cover_the_program():
     assert program.matrix[program.rows["bellman"]].sum(axis=1) == pytest.approx(np.full(5, 1 - SYNTHETIC.gamma))
     assert program.matrix.shape == (13 * 12 + 5, 13)
     assert "pairs 156" in repr(program)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_nearly_equal_limits_on_one_variable(name, tmp_path):
+    for rewards in ([1.0, 1.0005], [1.0005, 1.0]):
+        data = lipopt.Transitions([-0.5, 0.5], [0.1, 0.1], rewards, [0.0, 0.0], [True, True])
+        problem = lipopt.Discounted(data, np.cos, [[0.0]], gamma=0.5, function_class=lipopt.Lipschitz(1.0))
+        for side, bound in zip(("lower", "upper"), ends(lipopt.solve(problem)), strict=True):
+            written = lipopt.formulate(problem, side, "reduced").write(tmp_path / "program.mps")
+            assert written.factor * reader(name)(written.path) == pytest.approx(bound, abs=1e-7)
+
+
+def test_a_solver_of_ones_own_gets_the_program():
+    class Exported(lipopt.Solver):
+        def solve(self, system):
+            return lipopt.SideResult(lipopt.formulate(system, form="reduced").to_cvxpy().solve("HIGHS"))
+
+    problem = synthetic(10)
+    assert ends(lipopt.solve(problem, Exported())) == pytest.approx(ends(lipopt.solve(problem)), rel=1e-6)

@@ -101,6 +101,9 @@ def _plain(program: "Program", written: Written) -> _Plain:
 
     lower = limit(program.row_lower, -1.0)
     upper = limit(program.row_upper, 1.0)
+    least = limit(program.lower, -1.0)
+    most = limit(program.upper, 1.0)
+    _keep_tightest(program.matrix, lower, upper, least, most)
     equal = lower == upper
     floored = ~equal & (lower > -np.inf)
     capped = ~equal & (upper < np.inf)
@@ -113,8 +116,8 @@ def _plain(program: "Program", written: Written) -> _Plain:
         matrix=csr_array(hstack([program.matrix[row], csr_array((len(row), 1))], format="csr")),
         kinds=np.array(list(_RELATIONS))[kind].tolist(),
         limits=np.where(kind == 1, lower[row], upper[row]),
-        lower=np.append(limit(program.lower, -1.0), 1.0),
-        upper=np.append(limit(program.upper, 1.0), 1.0),
+        lower=np.append(least, 1.0),
+        upper=np.append(most, 1.0),
         rows=[names[index] + ending for index, ending in zip(row.tolist(), endings.tolist(), strict=True)],
         columns=[*program.column_names, "constant"],
     )
@@ -123,6 +126,26 @@ def _plain(program: "Program", written: Written) -> _Plain:
     if not np.isfinite(np.append(plain.costs, plain.matrix.data)).all() or np.isnan(np.concatenate(limits)).any():
         raise InputError("The program holds NaN or an infinite coefficient, which no file can state.")
     return plain
+
+
+def _keep_tightest(matrix: csr_array, lower: Floats, upper: Floats, least: Floats, most: Floats) -> None:
+    """Among a variable's own limits and the rows on it alone, make all but the tightest on each side infinite.
+
+    GLPK's presolver keeps the first that it meets, unless another is tighter by 0.001.
+    """
+    rows = np.flatnonzero((np.diff(matrix.indptr) == 1) & (lower != upper))
+    rows = rows[matrix.data[matrix.indptr[rows]] != 0]
+    columns = matrix.indices[matrix.indptr[rows]]
+    entries = matrix.data[matrix.indptr[rows]]
+    for side, own in ((-1.0, least), (1.0, most)):
+        by_upper = side * entries > 0
+        implied = side * np.where(by_upper, upper[rows], lower[rows]) / entries
+        tightest = side * own
+        np.minimum.at(tightest, columns, implied)
+        looser = implied > tightest[columns]
+        upper[rows[looser & by_upper]] = np.inf
+        lower[rows[looser & ~by_upper]] = -np.inf
+        own[side * own > tightest] = side * np.inf
 
 
 def _entries(matrix: csr_array, names: list[str]) -> Iterator[list[tuple[str, float]]]:

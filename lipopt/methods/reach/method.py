@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from lipopt.certificates.reach import proven_values
+from lipopt.classes import Known
 from lipopt.errors import InputError, SolverError
 from lipopt.methods.base import Method
 from lipopt.methods.reach.bounds import ReachBounds
@@ -40,6 +41,8 @@ class ReachMethod(Method):
                 "Reach follows every possible path, so it needs errors of known size, as in noise=Noise(next_state="
                 "0.01). RandomNoise needs a class for Q."
             )
+        if any(isinstance(part, Known) for part in problem.function_class.parts()):
+            raise SolverError('Reach follows states and has no Q, so it cannot use Known. Use solver="auto".')
         with chosen.runtime() as runtime:
             reach = ReachProblem.of(problem)
             require_possible_starts("initial_states", reach)

@@ -4,6 +4,7 @@ Only a solver's primal values are relied on. Some give no multipliers, some give
 wherever those are missing, the same solver gets the dual program, whose variables they are.
 """
 
+import contextlib
 import time
 import warnings
 from collections.abc import Callable
@@ -24,23 +25,30 @@ from lipopt.solvers.lp.backends.base import TOLERANCE, Solution, Status
 from lipopt.solvers.lp.backends.conic import ConicModel, StandardForm
 
 # Solvers' own tolerances are mostly 1e-4 to 1e-7. One that is not listed keeps its own, and has no clock.
-_OPTIONS: dict[str, Callable[[float], dict[str, Any]]] = {
+_OPTIONS: dict[str, Callable[[float, float], dict[str, Any]]] = {
     # In trouble SCIP tightens its tolerances a thousandfold, and its LP solver stops at 1e-10.
-    "SCIP": lambda seconds: {"numerics/feastol": 1e-7, "numerics/dualfeastol": 1e-7, "limits/time": seconds},
-    "GLPK": lambda seconds: {"glpk": {"tol_bnd": TOLERANCE, "tol_dj": TOLERANCE, "tm_lim": int(1000 * seconds) + 1}},
-    "CBC": lambda seconds: {"primalTolerance": TOLERANCE, "dualTolerance": TOLERANCE},
-    "SCS": lambda seconds: {"eps_abs": TOLERANCE, "eps_rel": TOLERANCE, "time_limit_secs": seconds},
-    "OSQP": lambda seconds: {"eps_abs": TOLERANCE, "eps_rel": TOLERANCE, "max_iter": 200_000, "time_limit": seconds},
-    "CVXOPT": lambda seconds: {"abstol": TOLERANCE, "reltol": TOLERANCE, "feastol": TOLERANCE},
-    "SCIPY": lambda seconds: {
+    "SCIP": lambda tol, seconds: {
+        "numerics/feastol": max(tol, 1e-7),
+        "numerics/dualfeastol": max(tol, 1e-7),
+        "limits/time": seconds,
+    },
+    "GLPK": lambda tol, seconds: {"glpk": {"tol_bnd": tol, "tol_dj": tol, "tm_lim": int(1000 * seconds) + 1}},
+    "CBC": lambda tol, seconds: {"primalTolerance": tol, "dualTolerance": tol},
+    "SCS": lambda tol, seconds: {"eps_abs": tol, "eps_rel": tol, "time_limit_secs": seconds},
+    "OSQP": lambda tol, seconds: {"eps_abs": tol, "eps_rel": tol, "max_iter": 200_000, "time_limit": seconds},
+    # Its usual factorisation needs rows of full rank, which a restricted program may lack.
+    "CVXOPT": lambda tol, seconds: {"abstol": tol, "reltol": tol, "feastol": tol, "kktsolver": "robust"},
+    "SCIPY": lambda tol, seconds: {
         "scipy_options": {
             "method": "highs",
-            "primal_feasibility_tolerance": TOLERANCE,
-            "dual_feasibility_tolerance": TOLERANCE,
+            "primal_feasibility_tolerance": tol,
+            "dual_feasibility_tolerance": tol,
             "time_limit": seconds,
         }
     },
 }
+# Each is tried once the solver has failed at the one before.
+_TOLERANCES = (TOLERANCE, 1e-7, 1e-5)
 # GLPK counts milliseconds in 32 bits.
 _LONGEST_SECONDS = 1e6
 # Multipliers that miss the objective, or the optimum, by more than this are no solution of the dual.
@@ -118,9 +126,14 @@ class CvxpyModel(ConicModel):
 
     def _run(self, goal: Any, constraints: list[Any]) -> str:
         """cvxpy's status for a program that has an optimum, or is claimed to be infeasible or unbounded."""
-        problem = cvxpy.Problem(goal, constraints)
+        for tolerance in _TOLERANCES[:-1] if self._backend in _OPTIONS else ():
+            with contextlib.suppress(SolverError):
+                return self._attempt(cvxpy.Problem(goal, constraints), tolerance)
+        return self._attempt(cvxpy.Problem(goal, constraints), _TOLERANCES[-1])
+
+    def _attempt(self, problem: Any, tolerance: float) -> str:
         seconds = min(max(self._deadline - time.monotonic(), TOLERANCE), _LONGEST_SECONDS)
-        options = _OPTIONS[self._backend](seconds) if self._backend in _OPTIONS else {}
+        options = _OPTIONS[self._backend](tolerance, seconds) if self._backend in _OPTIONS else {}
         try:
             data, chain, inverse = problem.get_problem_data(self._backend, solver_opts=options)
         except cvxpy.SolverError as refusal:
