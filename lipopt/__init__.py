@@ -5,6 +5,7 @@ from lipopt._utils.arrays import Floats
 from lipopt.analysis.comparison import Comparison, compare
 from lipopt.analysis.coverage import covering_radius, fonteneau_limit, width_limit
 from lipopt.analysis.cross_validation import CrossValidation, cross_validate
+from lipopt.analysis.difference import Difference
 from lipopt.analysis.heuristic_constant import RaisedBounds, raise_until_uncrossed
 from lipopt.analysis.influence import Influence, influence
 from lipopt.analysis.optimal import OptimalValue, Regret, optimal_value_bounds
@@ -40,6 +41,7 @@ from lipopt.data.random_noise import RandomNoise
 from lipopt.errors import AssumptionError, InputError, LipoptError, SolverError, TooLargeError, VerificationError
 from lipopt.geometry.metrics import Chebyshev, Euclidean, FeatureMetric, Manhattan, Pairwise, PerAction, SumOfNorms
 from lipopt.methods.bellman.sequences import score_sequence
+from lipopt.methods.weighting.bounds import RandomBounds
 from lipopt.policies import (
     Categorical,
     Deterministic,
@@ -77,6 +79,7 @@ __all__ = [
     "CrossValidation",
     "CustomClass",
     "Deterministic",
+    "Difference",
     "Discounted",
     "DualTable",
     "Euclidean",
@@ -113,6 +116,7 @@ __all__ = [
     "PossibleActions",
     "Problem",
     "RaisedBounds",
+    "RandomBounds",
     "RandomNoise",
     "Reach",
     "Regret",

@@ -8,6 +8,7 @@ from lipopt.methods.base import Method
 from lipopt.methods.bellman.method import BellmanMethod, program_of
 from lipopt.methods.reach.bounds import ReachBounds
 from lipopt.methods.reach.method import ReachMethod, graph_program
+from lipopt.methods.weighting.method import WeightingMethod
 from lipopt.problems import Problem, require_problem
 from lipopt.results.bounds import Bounds, Side, side_index
 from lipopt.results.verification import Checks, Verification, run_checks
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # The first that handles a problem takes it, and the last handles every one.
 _METHODS: tuple[Method, ...] = (
     ReachMethod(),
+    WeightingMethod(),
     BellmanMethod(),
 )
 _PLACED_ROWS = 4

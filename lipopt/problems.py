@@ -337,3 +337,9 @@ def _as_range(name: str, given: ArrayLike | None) -> tuple[float, float] | None:
     if not (low <= high and low < math.inf and high > -math.inf):
         raise InputError(f"{name} must have low ≤ high, not ({low:g}, {high:g}).")
     return low, high
+
+
+def refuse_random(caller: str, problem: Problem, advice: str) -> None:
+    """Say that the function called `caller` cannot take a random system, and what to do instead."""
+    if problem.random_noise:
+        raise InputError(f"{caller} takes each row's outcome as sure, and so does not apply to RandomNoise. {advice}")

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, cast
 
 from lipopt._utils.tasks import Tasks, spread
 from lipopt.analysis.arguments import as_problem, require_comparable
-from lipopt.analysis.scale_search import Ends, Scaling, has_scale, largest_scale
+from lipopt.analysis.difference import Difference, difference, share_q
+from lipopt.analysis.scale_search import Scaling, has_scale, largest_scale
 from lipopt.api import solve
 from lipopt.errors import AssumptionError, InputError
 from lipopt.problems import Problem
@@ -27,13 +29,14 @@ class Comparison(Report):
     Attributes
     ----------
     confidence
-        The chance that all the intervals hold at once, by a union bound. None unless something was sampled.
+        The chance that all the intervals and differences hold at once, or None if they are sure to.
     winner_scale
         The largest factor on every function class at which the winner still beats all the others.
         None without a winner, or if it was not asked for.
     """
 
     _bounds: dict[str, Bounds]
+    _differences: dict[tuple[str, str], Difference]
     confidence: float | None
     winner_scale: float | None = None
 
@@ -47,21 +50,30 @@ class Comparison(Report):
             raise InputError(f"There is no policy named {name!r}. The names are {list(self._bounds)}.")
         return self._bounds[name]
 
+    def difference(self, first: str, second: str) -> Difference:
+        """Bounds on the return of `first` less that of `second`. With one step, they use the Q that both share."""
+        if self[first] is self[second]:
+            return Difference(0.0, 0.0, None, shared=True)
+        if (first, second) in self._differences:
+            return self._differences[first, second]
+        return self._differences[second, first].negated()
+
     @property
     def beats(self) -> dict[str, tuple[str, ...]]:
-        """For each policy, those whose whole interval lies below its own."""
-        named = self._bounds.items()
-        return {name: tuple(rival for rival, other in named if own.lower > other.upper) for name, own in named}
+        """For each policy, those that it is proved to earn more than."""
+        names = self._bounds
+        return {name: tuple(rival for rival in names if self.difference(name, rival).lower > 0) for name in names}
 
     @property
     def contenders(self) -> tuple[str, ...]:
         """The policies that none beats. The best policy is one of them."""
-        return tuple(name for name, own in self._bounds.items() if own.upper >= self[self.safest].lower)
+        beaten = {rival for rivals in self.beats.values() for rival in rivals}
+        return tuple(name for name in self._bounds if name not in beaten)
 
     @property
     def winner(self) -> str | None:
-        """The policy that beats all the others, if there is one."""
-        return self.safest if len(self.contenders) == 1 else None
+        """The policy that is proved to be the best, if there is one."""
+        return self.contenders[0] if len(self.contenders) == 1 else None
 
     @property
     def safest(self) -> str:
@@ -71,9 +83,9 @@ class Comparison(Report):
     def holds_up_to(self, better: str, worse: str) -> float | None:
         """The largest factor on both classes at which `better` beats `worse`, or None if no unrefuted one does.
 
-        It is below 1 where the two intervals overlap.
+        It is below 1 where their difference can be negative.
         """
-        return _lead_scale(self[better], self[worse])
+        return _lead_scale(self[better], self[worse], self.difference(better, worse))
 
     def _headline(self) -> str:
         if self.winner is not None:
@@ -117,7 +129,9 @@ def compare(
     find_scale: bool | None = None,
     client: Any = None,
 ) -> Comparison:
-    """Bound several policies' returns, and name a winner only if its interval lies above all the others.
+    """Bound several policies' returns, and name a winner only if its difference from each other is positive.
+
+    The risk that `RandomNoise` states is shared out, so that all the results hold together with its confidence.
 
     Parameters
     ----------
@@ -137,8 +151,7 @@ def compare(
     AssumptionError
         The data refute some policy's function class.
     """
-    named = _comparable(problems)
-    risk = sum(problem.risk for problem in named.values())
+    named, risk = _with_risk_shared(_comparable(problems))
     if risk >= 1:
         raise InputError(
             f"The sampled policies' risks add up to {risk:.3g}, so their intervals cannot be trusted together. "
@@ -149,13 +162,19 @@ def compare(
         handles = {name: tasks.submit(_solve_entry, entries, index) for index, name in enumerate(named)}
         results = tasks.gather([tasks.submit(_without_problem, handle) for handle in handles.values()])
         bounds = {name: replace(result, problem=named[name]) for name, result in zip(named, results, strict=True)}
-        comparison = Comparison(bounds, 1 - risk if risk else None)
+        pairs = {pair: tasks.submit(difference, handles[pair[0]], handles[pair[1]]) for pair in combinations(named, 2)}
+        differences = dict(zip(pairs, tasks.gather(list(pairs.values())), strict=True))
+        comparison = Comparison(bounds, differences, 1 - risk if risk else None)
         nodes = sum(result.statistics.get("nodes", 0) for result in results)
         wanted = nodes <= _QUICK_NODES if find_scale is None else find_scale
         if (winner := comparison.winner) is None or not wanted:
             return comparison
-        leads = [tasks.submit(_lead_scale, handles[winner], handles[rival]) for rival in named if rival != winner]
-        return replace(comparison, winner_scale=min(tasks.gather(leads)))
+        leads = [
+            tasks.submit(_lead_scale, handles[winner], handles[rival], comparison.difference(winner, rival))
+            for rival in named
+            if rival != winner
+        ]
+        return replace(comparison, winner_scale=min(scale or 0.0 for scale in tasks.gather(leads)))
 
     return spread(client, _Entries(tuple(named.items()), solver), job)
 
@@ -168,6 +187,21 @@ def _comparable(problems: Mapping[str, Problem | Bounds]) -> dict[str, Problem]:
     for other in others:
         require_comparable((repr(first), repr(other)), named[first], named[other])
     return named
+
+
+def _with_risk_shared(named: dict[str, Problem]) -> tuple[dict[str, Problem], float]:
+    """The problems with their noise's risk split among all the intervals that take some, and the risk of the whole."""
+    random = [name for name, problem in named.items() if problem.random_noise]
+    # A difference with weights of its own takes as much risk as the first of its pair.
+    takers = random + [first for first, second in combinations(random, 2) if share_q(named[first], named[second])]
+    shared = dict(named)
+    risk = sum(problem.policy.risk for problem in named.values())
+    for name in takers:
+        noise = named[name].random_noise
+        assert noise is not None
+        shared[name] = named[name].replace(noise=replace(noise, confidence=1 - noise.risk / len(takers)))
+        risk += noise.risk / len(takers)
+    return shared, risk
 
 
 def _solve_entry(entries: _Entries, index: int) -> Bounds:
@@ -183,18 +217,19 @@ def _without_problem(bounds: Bounds) -> Bounds:
     return replace(bounds, problem=cast(Problem, None))
 
 
-def _lead_scale(better: Bounds, worse: Bounds) -> float | None:
-    def lead(first: Bounds | Ends, second: Bounds | Ends) -> float:
-        # A tie is not a win.
-        return math.nextafter(first.lower - second.upper, -math.inf)
-
+def _lead_scale(better: Bounds, worse: Bounds, known: Difference) -> float | None:
     if not has_scale(better.problem) and not has_scale(worse.problem):
-        return math.inf if better.lower > worse.upper else None
+        return math.inf if known.lower > 0 else None
     ahead, behind = (Scaling(bounds.problem, bounds.solver, {1.0: bounds}) for bounds in (better, worse))
 
     def margin(scale: float) -> float | None:
-        first = ahead.point(scale)
-        second = first and behind.point(scale)
-        return None if first is None or second is None else lead(first, second)
+        first = ahead.solve(scale) if ahead.sample_passes(scale) else None
+        second = behind.solve(scale) if first and behind.sample_passes(scale) else None
+        return None if first is None or second is None else _lead(difference(first, second, known))
 
-    return largest_scale(margin, {1.0: lead(better, worse)}, max(ahead.tolerance, behind.tolerance))
+    return largest_scale(margin, {1.0: _lead(known)}, max(ahead.tolerance, behind.tolerance))
+
+
+def _lead(between: Difference) -> float:
+    # A tie is not a win.
+    return math.nextafter(between.lower, -math.inf)

@@ -16,7 +16,7 @@ from lipopt.errors import InputError
 from lipopt.geometry.metrics import Metric
 from lipopt.geometry.points import Points
 from lipopt.methods.bellman.bounds import require_bellman
-from lipopt.problems import Problem
+from lipopt.problems import Problem, refuse_random
 from lipopt.results.bounds import Bounds
 from lipopt.rules.base import Condition
 from lipopt.rules.pairwise import MetricCost
@@ -41,7 +41,8 @@ def nearest_anchors(system: BellmanSystem, metric: Metric, points: Points) -> tu
 def _problem_and_system(source: Problem | Bounds) -> tuple[Problem, BellmanSystem]:
     if isinstance(source, Bounds):
         return source.problem, require_bellman("Coverage", source).system.stated
-    return as_problem("problem", source), build_system(source)
+    refuse_random("Coverage", as_problem("problem", source), "The summary gives the width due to missing data.")
+    return source, build_system(source)
 
 
 def _query_sets(system: BellmanSystem) -> list[tuple[int, Points]]:

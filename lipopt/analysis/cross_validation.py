@@ -9,7 +9,7 @@ import numpy as np
 
 from lipopt.api import solve
 from lipopt.errors import AssumptionError, InputError, SolverError
-from lipopt.problems import Problem, require_problem
+from lipopt.problems import Problem, refuse_random, require_problem
 from lipopt.results.bounds import Bounds
 from lipopt.results.report import Report, Table
 from lipopt.results.verification import LP_TOLERANCE
@@ -108,6 +108,7 @@ def cross_validate(
     from lipopt.formulations.building.formulation import UnsupportedBackendError, UnsupportedFormError
 
     require_problem("cross_validate", problem)
+    refuse_random("cross_validate", problem, "verify(bounds, backend=...) solves its program on another solver.")
     names = _listed("backends", installed_backends() if backends is None else backends)
     solvers = [
         LP(cast(Form, form), backend=backend, time_limit=time_limit)

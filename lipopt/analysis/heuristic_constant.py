@@ -8,7 +8,7 @@ from lipopt.analysis.arguments import as_problem
 from lipopt.analysis.scale_search import LARGEST_SCALE, Scaling, first_power, require_scale
 from lipopt.errors import AssumptionError, InputError
 from lipopt.methods.bellman.bounds import BellmanBounds, require_bellman
-from lipopt.problems import Problem
+from lipopt.problems import Problem, refuse_random
 from lipopt.results.summary import outward, paragraph, standing_assumptions
 from lipopt.solvers.base import SolverLike
 
@@ -56,6 +56,7 @@ def raise_until_uncrossed(problem: Problem, factor: float = 1.1, *, solver: Solv
         No scale fits, as when two rows with one state and action disagree.
     """
     problem = as_problem("problem", problem)
+    refuse_random("raise_until_uncrossed", problem, "sensitivity(problem) shows every scale.")
     require_scale(problem)
     if (factor := as_constant("factor", factor)) <= 1:
         raise InputError(f"factor must be above 1, not {factor:g}.")

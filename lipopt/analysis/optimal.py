@@ -21,7 +21,7 @@ from lipopt.analysis.arguments import (
 from lipopt.api import solve
 from lipopt.data import Transitions
 from lipopt.errors import InputError
-from lipopt.problems import Problem
+from lipopt.problems import Problem, refuse_random
 from lipopt.results.bounds import Bounds, Interval
 from lipopt.results.report import Notice
 from lipopt.results.summary import at_most, guarantee, outward
@@ -121,6 +121,7 @@ def optimal_value_bounds(
         The data refute the class.
     """
     problem = without_policy(problem, initial_states, arguments | {"bellman": "auto"})
+    refuse_random("optimal_value_bounds", problem, "Use compare on the policies that you have.")
     if "function_class" not in arguments:
         if not problem.system_constants:
             raise InputError(

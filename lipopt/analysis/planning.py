@@ -20,7 +20,7 @@ from lipopt.certificates.pricing import price_choice
 from lipopt.errors import InputError
 from lipopt.geometry.points import Points
 from lipopt.policies import TimeVarying
-from lipopt.problems import Problem
+from lipopt.problems import Problem, refuse_random
 from lipopt.refutation.direct import refute_directly
 from lipopt.results.report import Report, Table, coordinate_columns
 from lipopt.results.summary import at_least
@@ -101,6 +101,7 @@ def cautious_plan(problem: ProblemOrLog, initial_states: ArrayLike | None = None
         The data refute the system constants.
     """
     problem = without_policy(problem, initial_states, arguments)
+    refuse_random("cautious_plan", problem, "Use compare on the plans that you have.")
     if not problem.system_constants:
         raise InputError(
             "cautious_plan needs constants of the system, as in LipschitzSystem(dynamics=0.9, reward=0.6). "

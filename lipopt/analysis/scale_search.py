@@ -10,6 +10,7 @@ from lipopt.api import solve, solve_again
 from lipopt.errors import AssumptionError, InputError
 from lipopt.methods.bellman.bounds import BellmanBounds
 from lipopt.methods.reach.method import uses_reach
+from lipopt.methods.weighting.method import is_refuted
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds
 from lipopt.solvers.base import SolverLike
@@ -88,7 +89,7 @@ class Scaling:
             return self.solved.get(scale)
         problem = scaled(self.problem, scale)
         try:
-            bounds = self._resume(problem, scale) if self.solved else solve(problem, self.solver)
+            bounds = self._resume(problem, scale) if self.solved else self._first(problem)
         except AssumptionError as refutation:
             self.refutation = refutation.with_traceback(None)
             if is_nested(problem):
@@ -103,6 +104,12 @@ class Scaling:
         self.solved = {known: solved[known] for known in (min(solved), max(solved), scale)}
         return bounds
 
+    def _first(self, problem: Problem) -> Bounds:
+        if problem.random_noise:
+            # Every scale takes the weights of the user's own, so that one event makes all their intervals hold.
+            return solve_again(solve(self.problem, self.solver, check=False), problem)
+        return solve(problem, self.solver)
+
     def _resume(self, problem: Problem, scale: float) -> Bounds:
         nearest = self.solved[min(self.solved, key=lambda known: abs(known - scale))]
         lowest = self.solved[min(self.solved)]
@@ -113,6 +120,8 @@ class Scaling:
 
     def passes(self, scale: float) -> bool:
         """Whether the data leave `scale` unrefuted."""
+        if self.problem.random_noise and self.refuted < scale < self.passed:
+            return not is_refuted(scaled(self.problem, scale), self.solver)
         return scale >= self.passed or (self.sample_passes(scale) and self.solve(scale) is not None)
 
     def sample_passes(self, scale: float) -> bool:

@@ -219,13 +219,16 @@ def _find_floor(ends: Scaling) -> _Floor:
 
 def _floor_stride(problem: Problem) -> int:
     """Solves near the floor are the slowest, and what refutes a sample of the rows refutes the log."""
-    return math.ceil(len(problem.data) / _FLOOR_ROWS)
+    # A sample of a random log refutes far less, and its test takes no solve.
+    return 1 if problem.random_noise else math.ceil(len(problem.data) / _FLOOR_ROWS)
 
 
 def _exact_floor(ends: Scaling) -> float | None:
     """The least scale at which some function fits, or None if that is not quick to find."""
     problem = ends.problem
-    if uses_reach(problem, ends.solver) or len(problem.data) * (problem.steps or 1) > _EXACT_FLOOR_QUERIES:
+    if problem.random_noise or uses_reach(problem, ends.solver):
+        return None
+    if len(problem.data) * (problem.steps or 1) > _EXACT_FLOOR_QUERIES:
         return None
     system = ends.system
     if sum(len(layer.successors) for layer in system.layers) + len(system.starts) > 2 * _EXACT_FLOOR_QUERIES:

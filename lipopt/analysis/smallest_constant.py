@@ -27,7 +27,7 @@ from lipopt.classes import (
 )
 from lipopt.classes.base import Intersection
 from lipopt.errors import AssumptionError
-from lipopt.problems import Problem, require_problem
+from lipopt.problems import Problem, refuse_random, require_problem
 from lipopt.refutation.determinism import refute_determinism
 from lipopt.refutation.system_constants import refute_system_constants
 from lipopt.solvers.lp.solver import require_room
@@ -101,6 +101,7 @@ def smallest_consistent_constant(problem: Problem, *, time_limit: float | None =
         No constant fits, as when two rows have one state and action but different rewards.
     """
     require_problem("smallest_consistent_constant", problem)
+    refuse_random("smallest_consistent_constant", problem, "sensitivity(problem).floor shows what the log refutes.")
     unit, names = _with_unit_constants(problem.function_class)
     if len(names) != 1:
         return smallest_consistent_scale(problem, time_limit=time_limit)

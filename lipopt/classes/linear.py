@@ -43,12 +43,14 @@ class LinearInFeatures(FunctionClass):
         assign(self, tolerance=as_constant("the tolerance", self.tolerance))
 
     def conditions(self, setting: Setting) -> tuple[Condition, ...]:
-        return (Condition(Spanned("features", self._basis, self.tolerance)),)
+        return (Condition(Spanned("features", self._basis, self.tolerance, features=self._features)),)
+
+    def _features(self, points: Points) -> Floats:
+        return FeatureMetric(self.features).coordinates(points)
 
     def _basis(self, points: Points) -> Basis:
-        features = FeatureMetric(self.features).coordinates
-        require_row_wise("The feature map", features, points.sample(BATCH_ROWS))
-        return _well_conditioned(features(points))
+        require_row_wise("The feature map", self._features, points.sample(BATCH_ROWS))
+        return _well_conditioned(self._features(points))
 
     def describe(self, setting: Setting) -> str:
         return "Q is linear in the given features" + (f", to within {self.tolerance:.6g}" if self.tolerance else "")

@@ -96,6 +96,24 @@ class Rule(ABC):
         """This rule, sharpened by the knowledge that f is monotone in `directions`."""
         return self
 
+    @property
+    def is_order(self) -> bool:
+        """Whether it is a cost that is only ever 0 or infinite, as for a monotone class."""
+        return False
+
+    @property
+    def is_span(self) -> bool:
+        """Whether it keeps f near the span of some functions."""
+        return False
+
+    def labels(self, points: Points) -> Floats:
+        """The coordinates in which it never compares two points, (m, k)."""
+        return np.zeros((len(points), 0))
+
+    def free_functions(self, points: Points, origin: Floats) -> Floats:
+        """Functions whose multiples can be added to f under each label, (m, k). `origin` is a point of the log."""
+        return np.ones((len(points), 1))
+
     def slope_in(self, metric: Metric) -> float:
         """The limit that it puts on f's slope along each coordinate, in the units of `metric`."""
         return math.inf
@@ -191,3 +209,17 @@ def least(bounds: list[Floats]) -> Floats:
     for bound in bounds:
         best = np.minimum(best, bound)
     return best
+
+
+def tightest(conditions: tuple[Condition, ...], sample: Points) -> Rule:
+    """The rule that leaves the least free. An intersection leaves no more than any of its members."""
+
+    def freedom(rule: Rule) -> tuple[int, int]:
+        return rule.labels(sample).shape[1], rule.free_functions(sample, sample.joined[0]).shape[1]
+
+    return min((condition.rule for condition in conditions), key=freedom)
+
+
+def affine_functions(points: Points, origin: Floats) -> Floats:
+    """A constant and each coordinate, (m, 1 + d)."""
+    return np.column_stack([np.ones(len(points)), points.joined - origin])

@@ -12,7 +12,7 @@ from lipopt._utils.validation import as_floats
 from lipopt.errors import InputError
 from lipopt.geometry.metrics import Norm
 from lipopt.geometry.points import Points
-from lipopt.rules.base import Rule
+from lipopt.rules.base import Rule, affine_functions
 
 LEVEL_ROUNDING = 1e-9
 """A row on differences of Q has entries that add up to less than this share of their sizes."""
@@ -155,6 +155,15 @@ class Spanned(Rule):
     basis: Callable[[Points], Basis]
     factor: float
     in_ball: bool = False
+    features: Callable[[Points], Floats] | None = None
+    """The functions of the span as the user gave them, if their weights are free. A basis depends on its points."""
+
+    @property
+    def is_span(self) -> bool:
+        return True
+
+    def free_functions(self, points: Points, origin: Floats) -> Floats:
+        return np.zeros((len(points), 0)) if self.features is None else self.features(points)
 
     @property
     def extent(self) -> float:
@@ -180,6 +189,12 @@ class Convexity(Rule):
     @property
     def thread_safe(self) -> bool:
         return self.metric.built_in
+
+    def labels(self, points: Points) -> Floats:
+        return self.metric.labels(points)
+
+    def free_functions(self, points: Points, origin: Floats) -> Floats:
+        return affine_functions(points, origin)
 
     def mirrored(self) -> "Convexity":
         return replace(self, convex=not self.convex)

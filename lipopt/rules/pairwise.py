@@ -97,6 +97,10 @@ class MetricCost(Cost):
         # Two costs in turn, through the corner between two points, beat the smaller of the two by far.
         return replace(self, directions=directions) if self.metric.built_in else self
 
+    def labels(self, points: Points) -> Floats:
+        ordered = sorted(self.directions.increasing | self.directions.decreasing)
+        return np.delete(points.joined, ordered, axis=1) if self.is_order else self.metric.labels(points)
+
     def slope_in(self, metric: Metric) -> float:
         plain = self.metric.agrees_along_axes(metric) and self.curve is None and self.locality is None
         return max(self.slopes) if plain else math.inf
@@ -114,7 +118,6 @@ class MetricCost(Cost):
 
     @property
     def is_order(self) -> bool:
-        """Whether the cost is only ever 0 or infinite, as for a monotone class."""
         return bool(self.directions) and min(self.slopes) == math.inf
 
     def dims(self, points: Points) -> int:

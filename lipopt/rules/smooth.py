@@ -18,7 +18,7 @@ import numpy as np
 from lipopt._utils.arrays import EPSILON, Floats, times
 from lipopt.geometry.metrics import Norm
 from lipopt.geometry.points import Displacement, Points
-from lipopt.rules.base import Condition, Rule
+from lipopt.rules.base import Condition, Rule, affine_functions
 
 SECOND_ORDER = "second-order envelope"
 """The relaxation in which a query takes the best such blend of anchors, or the best single one."""
@@ -54,6 +54,12 @@ class Curvature(Rule):
     @property
     def thread_safe(self) -> bool:
         return self.metric.built_in
+
+    def labels(self, points: Points) -> Floats:
+        return self.metric.labels(points)
+
+    def free_functions(self, points: Points, origin: Floats) -> Floats:
+        return affine_functions(points, origin)
 
     def mirrored(self) -> "Curvature":
         return self

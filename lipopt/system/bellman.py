@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lipopt._utils.arrays import Floats, frozen, geometric_sum, times
+from lipopt._utils.arrays import EPSILON, Floats, frozen, geometric_sum, times
 from lipopt.geometry.points import Points
 from lipopt.policies.base import Policy, Queries
 from lipopt.rules.base import Condition, Cost
@@ -83,6 +83,9 @@ class BellmanSystem:
         The part of each layer's slack that is for the log's rounding. It is empty if the log counts as exact.
     generous
         Whether that includes the last places of double precision.
+    signed
+        Whether `start_weights` are any numbers and not probabilities, as for a difference. Only programs with
+        `equality` can take such a system.
     """
 
     anchors: Points
@@ -97,6 +100,7 @@ class BellmanSystem:
     policy: Policy
     rounding: tuple[float, ...] = ()
     generous: bool = False
+    signed: bool = False
 
     def mirrored(self) -> "BellmanSystem":
         """The system of −Q."""
@@ -139,6 +143,15 @@ class BellmanSystem:
     def mu(self) -> Floats:
         """The weight of each start query in the return."""
         return frozen(self.start_weights[self.starts.owners] * self.starts.weights)
+
+    @property
+    def highest_return(self) -> float:
+        """The most that the range alone allows."""
+        first = self.layers[0]
+        if not self.signed:
+            return first.high
+        terms = times(self.mu, np.where(self.mu > 0, first.high, first.low))
+        return float(terms.sum() + 64 * EPSILON * np.abs(terms).sum()) + self.start_slack
 
     @cached_property
     def _largest_reward(self) -> float:

@@ -40,7 +40,7 @@ def full_program(system: BellmanSystem, form: str) -> Program:
     )
     objective = formulation.objective
     offset = system.start_slack
-    if offset and system.layers[0].high < np.inf:
+    if offset and system.highest_return < np.inf:
         objective = _capped_return(formulation)
         offset = 0.0
     batches = {name: family.everything() for name, family in formulation.families.items()}
@@ -68,7 +68,7 @@ def _capped_return(formulation: Formulation) -> np.ndarray:
     system = formulation.system
     weights = formulation.objective
     used = np.flatnonzero(weights)
-    column = formulation.columns.add("J", 1, upper=system.layers[0].high)
+    column = formulation.columns.add("J", 1, upper=system.highest_return)
     terms = Terms(np.zeros(len(used) + 1, np.intp), np.append(column, used), np.append(1.0, -weights[used]))
     formulation.families["return"] = Listed(Batch.of([terms], np.zeros(1, np.intp), upper=system.start_slack))
     return np.append(np.zeros(len(weights)), 1.0)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array
 
 from lipopt._utils.arrays import Floats
 from lipopt.errors import InputError
@@ -137,6 +137,45 @@ def within(x: Any, matrix: csr_array | None, lower: Floats, upper: Floats) -> li
         *([part(above) >= lower[above]] if above.size else []),
         *([part(below) <= upper[below]] if below.size else []),
     ]
+
+
+def side_by_side(programs: list[Program]) -> Program:
+    """Programs that share no variable, as one whose optimum is the sum of theirs. Blocks get the step's number."""
+    if len(programs) == 1:
+        return programs[0]
+
+    def joined(name: str) -> Floats:
+        return np.concatenate([getattr(program, name) for program in programs])
+
+    def numbered(name: str) -> list[tuple[str, Any]]:
+        each = enumerate(getattr(program, name) for program in programs)
+        return [(f"{block}_t{time}", part) for time, blocks in each for block, part in blocks.items()]
+
+    edges = np.cumsum([0, *(len(program.objective) for program in programs)])
+    parts = zip(programs, edges, edges[1:], strict=False)
+    return Program(
+        sense=programs[0].sense,
+        offset=sum(program.offset for program in programs),
+        matrix=csr_array(block_diag([program.matrix for program in programs], format="csr")),
+        objective=joined("objective"),
+        row_lower=joined("row_lower"),
+        row_upper=joined("row_upper"),
+        lower=joined("lower"),
+        upper=joined("upper"),
+        rows=consecutive((name, part.stop - part.start) for name, part in numbered("rows")),
+        columns=consecutive((name, part.stop - part.start) for name, part in numbered("columns")),
+        points=dict(numbered("points")),
+        nonlinear=tuple(_OnPart(each, slice(*ends)) for program, *ends in parts for each in program.nonlinear),
+    )
+
+
+@dataclass(frozen=True)
+class _OnPart:
+    constraints: Nonlinear
+    part: slice
+
+    def __call__(self, x: Any) -> list[Any]:
+        return self.constraints(x[self.part])
 
 
 def consecutive(sizes: Iterable[tuple[str, int]]) -> dict[str, slice]:

@@ -77,6 +77,10 @@ class Metric(ABC):
     def displaced_lengths(self, points: Points, displacement: Displacement) -> Lengths:
         """Bounds on the mean lengths of a displacement, each (m,) or (1,), and infinite if unknown."""
 
+    def labels(self, points: Points) -> Floats:
+        """The coordinates in which two points must agree to be at a finite distance, (m, k)."""
+        return np.zeros((len(points), 0))
+
     def distances(self, queries: Points, anchors: Points) -> Floats:
         """The distance from each query to each anchor, (m, n)."""
         return total(self.lengths(queries, anchors))

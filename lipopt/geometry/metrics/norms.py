@@ -46,6 +46,9 @@ class Norm(Metric):
         """The period of each coordinate before it is weighted, (d,), and inf where it has none."""
         return np.full(len(self.scales(points)), np.inf)
 
+    def labels(self, points: Points) -> Floats:
+        return self.coordinates(points)[:, self.scales(points) == np.inf]
+
     def blocks(self, points: Points) -> tuple[slice, ...]:
         """The coordinates of each length."""
         return (slice(0, self.coordinates(points).shape[1]),)

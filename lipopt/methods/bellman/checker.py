@@ -1,7 +1,6 @@
 """Derives a Bellman bound again: by pricing its choices or adding up its dual rows, and by the LP from scratch."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -9,7 +8,6 @@ from lipopt.certificates.certificate import Certificate
 from lipopt.certificates.check import certify
 from lipopt.certificates.duality.certificate import DualCertificate
 from lipopt.errors import AssumptionError, SolverError, VerificationError
-from lipopt.geometry.points import Points
 from lipopt.methods.bellman.bounds import BellmanBounds
 from lipopt.policies.base import Queries
 from lipopt.results.verification import CERTIFICATE_TOLERANCE, LP_TOLERANCE, Checker
@@ -17,8 +15,7 @@ from lipopt.rules.smooth import SECOND_ORDER
 from lipopt.solvers.base import ENVELOPE, SideResult
 from lipopt.solvers.lp.solver import LP, Form, envelope_part, program_size
 from lipopt.system.bellman import BellmanSystem
-from lipopt.system.build import build_system
-from lipopt.system.facts import with_fact_rows
+from lipopt.system.rebuild import rebuilt_system
 
 # Beyond these sizes, method="auto" leaves out the LP, which grows much faster than the solve that it checks.
 _AFFORDABLE_VARIABLES = 25_000
@@ -30,7 +27,7 @@ _AFFORDABLE_GRADIENT_VARIABLES = 4_000
 class BellmanChecker(Checker):
     def __init__(self, bounds: BellmanBounds, backend: str | None) -> None:
         self._bounds = bounds
-        self._system, self.notes = _rebuilt(bounds)
+        self._system, self.notes = rebuilt_system(bounds.problem, bounds.system)
         self.certified = None not in bounds.certificate
         self._program, form = _counterpart(bounds, self._system, self.certified)
         self._solver = LP(form, backend=backend, tol=LP_TOLERANCE / 4)
@@ -59,31 +56,6 @@ class BellmanChecker(Checker):
         # Each side is tested, since a test can also find a certificate invalid.
         agreements = [_rows_agree(self._solver, system, side.certificate) for system, side in sides if side.certificate]
         return all(agreements)
-
-
-def _rebuilt(bounds: BellmanBounds) -> tuple[BellmanSystem, list[str]]:
-    """The Bellman system, from the problem and not from the result, with any notes on it."""
-    build = partial(build_system, bounds.problem, generous=bounds.system.generous)
-    system = build()
-    notes = []
-    if system.policy.risk:
-        # A sampler with its own randomness never repeats its draws, and the result is about the first ones.
-        pairs = [
-            (new, old)
-            for (_, new), (_, old) in zip(system.query_sets(), bounds.system.stated.query_sets(), strict=False)
-        ]
-        if not all(np.array_equal(new.points.joined, old.points.joined) for new, old in pairs):
-            starts, *successors = (_with_draws(new, old) for new, old in pairs)
-            layers = (replace(layer, successors=each) for layer, each in zip(system.layers, successors, strict=False))
-            system = build(like=replace(system, starts=starts, layers=tuple(layers)))
-            notes.append("the sampler does not repeat its draws, so the result's own were used")
-    return system if bounds.system.stated is bounds.system else with_fact_rows(system), notes
-
-
-def _with_draws(fresh: Queries, stored: Queries) -> Queries:
-    if not np.array_equal(fresh.points.states, stored.points.states):
-        raise VerificationError("The result's draws were not taken at the problem's states.")
-    return replace(fresh, points=Points.of(fresh.points.states, stored.points.actions))
 
 
 def _proof(side: str, system: BellmanSystem, certificate: Certificate | DualCertificate, notes: list[str]) -> float:

@@ -9,7 +9,7 @@ from lipopt.certificates.certificate import CAP, Certificate, Choice
 from lipopt.certificates.pricing import price_choice
 from lipopt.errors import InputError
 from lipopt.policies.base import Queries
-from lipopt.problems import Problem, require_problem
+from lipopt.problems import Problem, refuse_random, require_problem
 from lipopt.results.bounds import Side, side_index
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.build import build_system, variation
@@ -51,6 +51,7 @@ def score_sequence(problem: Problem, rows: ArrayLike, side: Side = "lower", star
     cost of each jump between them. Steps that the sequence does not reach count at the reward range's end.
     """
     require_problem("score_sequence", problem)
+    refuse_random("score_sequence", problem, "influence(bounds) shows which rows matter.")
     system = build_system(problem)
     sign = 1 if side_index(side) else -1
     system = system if sign > 0 else system.mirrored()

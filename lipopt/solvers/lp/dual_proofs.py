@@ -72,7 +72,7 @@ def finished(formulation: Formulation, draft: DualCertificate) -> tuple[Proof, D
 def certify_dual(system: BellmanSystem, certificate: DualCertificate) -> Proof:
     """The upper bound on the return of `system` that `certificate` proves. It takes no solver and no search."""
     if not certificate.rows and not certificate.cones.size:
-        return Proof(system.layers[0].high)
+        return Proof(system.highest_return)
     if certificate.form not in FORMS:
         raise VerificationError(f"The certificate's form must be one of {list(FORMS)}, not {certificate.form!r}.")
     if not certificate.easing >= 0 or not (certificate.sizes > 0).all():
@@ -135,5 +135,5 @@ def _of_return(system: BellmanSystem, proof: Proof) -> Proof:
     bound = proof.bound + system.start_slack
     if system.start_slack and bound < math.inf:
         bound += EPSILON * abs(bound)
-    high = system.layers[0].high
+    high = system.highest_return
     return proof._replace(bound=bound) if bound < high else Proof(high)

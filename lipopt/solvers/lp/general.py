@@ -104,7 +104,7 @@ def _solve(
 def _best_proven(formulation: Formulation, form: str, rounds: list[_Round], tol: float) -> SideResult:
     """The lowest bound whose certificate holds on rows that are written afresh, or else the top of the range."""
     system = formulation.system
-    high = system.layers[0].high
+    high = system.highest_return
     # Where the rows were eased, an earlier round's program may have no solution, and then its bound means nothing.
     easing = max((each.draft.easing for each in rounds), default=0.0)
     for best in sorted(rounds, key=lambda each: each.bound):
