@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
-from lipopt.certificates.reach import ReachCertificate, proven_values
+from lipopt.certificates.reach import ReachCertificate, all_steps, proven_values
 from lipopt.errors import VerificationError
 from lipopt.problems import Problem
 from lipopt.results.verification import Checker
 from lipopt.system.reachability import ReachProblem
 from lipopt.system.step import Box
 
-# HiGHS takes a few seconds for the program of so many nodes.
+# HiGHS takes a few seconds for the program of so many nodes and edges.
 _AFFORDABLE_NODES = 5000
+_AFFORDABLE_EDGES = 50_000
 # Single-precision functions answer a little differently in a batch of another size.
 _BATCH_ROUNDING = 1e-6
 
@@ -22,7 +23,8 @@ class ReachChecker(Checker):
         self._backend = backend
         self._reach = ReachProblem.of(problem)
         self._certificate = certificate
-        self.lp_affordable = len(certificate.times) <= _AFFORDABLE_NODES
+        small = len(certificate.times) <= _AFFORDABLE_NODES
+        self.lp_affordable = small and len(all_steps(self._reach, certificate).sources) <= _AFFORDABLE_EDGES
         # No row of the program holds the values to a value_range.
         self.lp_decides = problem.value_range is None
         self.notes = []

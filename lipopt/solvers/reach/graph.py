@@ -50,7 +50,6 @@ class _Linked(NamedTuple):
 
     rewards: Floats
     exits: Floats
-    image_sizes: Floats
     degrees: Indices
     successors: Numbers
 
@@ -84,7 +83,8 @@ class SolvedGraph:
         self._edges_left = _EDGES_PER_NODE * (budget + len(reach.starts))
         parts = expander.runtime.map(self._link, range(0, max(len(branches.owners), 1), 4 * BATCH))
         linked = _Linked(*(np.concatenate(column, axis=-1) for column in zip(*parts, strict=True)))
-        self._rewards, self._exits, self._image_sizes = linked[:3]
+        self._rewards = linked.rewards
+        self._exits = linked.exits
         self.links = Links.of(branches, len(graph), linked.degrees, linked.successors)
 
         self._cyclic = guess is not None
@@ -130,10 +130,8 @@ class SolvedGraph:
 
         following = reach.horizon.after(graph.times[graph.expansion.branches.owners[batch]])
         exits = exit_values(outcomes, sources[moved == NOWHERE], reach.horizon.caps[:, following])
-        image_sizes = np.zeros(len(entries))
-        image_sizes[sources] = self._expander.sizes(outcomes.pieces)
         degrees = np.bincount(sources, counts, len(entries)).astype(np.intp)
-        return _Linked(outcomes.rewards, exits, image_sizes, degrees, successors)
+        return _Linked(outcomes.rewards, exits, degrees, successors)
 
     def settle(self, accuracy: float) -> bool:
         """Bring the values within `accuracy` of the graph's own, and say whether there was time for that."""
@@ -174,11 +172,16 @@ class SolvedGraph:
 
     def coarseness(self) -> float:
         """The size of the boxes on the worst paths over that of their images. Near 0, the log's gaps set the width."""
-        flow = self.visits().sum(axis=0) * (self._image_sizes > 0)
+        flow = self.visits().sum(axis=0)
         used = np.flatnonzero(flow)
-        owners = self.graph.expansion.branches.owners[used]
-        ratios = self._expander.sizes(self.graph.nodes.take(owners)) / self._image_sizes[used]
-        return float(np.average(ratios.clip(max=1.0), weights=flow[used])) if len(used) else 0.0
+        branches, limits = self.graph.expansion.take(used)
+        upper, lower = np.split(limits, 2, axis=1)
+        sizes = self._expander.sizes(self.graph.nodes.take(branches.owners))
+        image_sizes = self._expander.sizes(Box(-lower[:, :-1], upper[:, :-1]))
+        # The starts are points, and say nothing of the other boxes.
+        if not (boxes := np.flatnonzero(sizes)).size:
+            return 0.0
+        return float(np.average(sizes[boxes] / np.maximum(sizes, image_sizes)[boxes], weights=flow[used[boxes]]))
 
     @cached_property
     def _unbounded(self) -> Flags:

@@ -20,8 +20,9 @@ from lipopt.system.reachability import ReachProblem
 _TRIAL_SHARE = 1 / 100
 # Small graphs are a rough guide, so the second kind must beat the likelier one by this factor, unless that is stuck.
 _CLEAR_LEAD = 0.8
-# A graph this small says little about a larger one.
+# A graph this small says little about a larger one, unless its boxes are already this fine beside their images.
 _FEWEST_TO_JUDGE = 4096
+_FINE = 0.1
 # Boxes this large beside their images still set the width, however little the last rounds gained. At the reward
 # range's own bound nothing is gained until the boxes are fine enough, so more patience is needed there.
 _COARSE = 0.85
@@ -143,6 +144,8 @@ class _Run:
         # On an exact log the width falls for ever, so it is also judged beside the return itself.
         if best.width <= self._tol**2 / 4 * np.abs(best.bounds).max() and not best.infinite.any():
             return True
-        if self._nodes < _FEWEST_TO_JUDGE or self.gain > self._tol * best.width:
+        if self.gain > self._tol * best.width:
             return False
+        if self._nodes < _FEWEST_TO_JUDGE:
+            return self._latest.coarseness() < _FINE
         return self._latest.coarseness() < (_COARSE_AT_CAP if best.at_caps.any() else _COARSE)
