@@ -15,6 +15,7 @@ nav:
       - Policies and noise: guide/policies.md
       - Adapters: guide/adapters.md
       - System slopes: guide/system-slopes.md
+      - Estimated slopes: guide/estimated-slopes.md
       - Function classes: guide/classes.md
       - Local constants: guide/local-constants.md
       - Analysis: guide/analysis.md

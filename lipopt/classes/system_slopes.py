@@ -38,6 +38,8 @@ class Evidence(NamedTuple):
         The errors that were declared.
     jumps
         The outputs whose ranges are so wide that they look like a jump or like noise.
+    actions
+        A box a little larger than the logged actions, beyond which nothing is claimed, or None.
     """
 
     rows: int
@@ -46,6 +48,18 @@ class Evidence(NamedTuple):
     broken: tuple[int, ...]
     noise: Noise
     jumps: tuple[str, ...]
+    actions: Limits | None
+
+    def require_near_log(self, low: Floats, high: Floats) -> None:
+        """Refuse boxes of actions, with corners (m, da), if one lies wholly outside what the log tried."""
+        if self.actions is None:
+            return
+        if (far := np.flatnonzero(((high < self.actions[0]) | (low > self.actions[1])).any(axis=1))).size:
+            raise InputError(
+                f"The bound needs an action in ({_ranges(low[far[0]], high[far[0]])}), but the log shows the slopes "
+                f"only within ({_ranges(*self.actions)}). Log such actions, or clip the policy if the system does. "
+                "If the slopes hold that far, estimate them with extrapolate=True."
+            )
 
     def __str__(self) -> str:
         text = (
@@ -161,7 +175,7 @@ class SystemSlopes(FunctionClass):
             The part by which ranges are widened. By default it falls as the log grows denser.
         extrapolate
             Whether the slopes are taken to hold far from the log too. By default the domain is cut to a box a
-            little larger than the log.
+            little larger than the log, and actions well beyond the logged ones are refused.
         """
         from lipopt.analysis.slopes.estimate import estimate_slopes
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
+from lipopt.certificates.reach import ReachCertificate
 from lipopt.errors import AssumptionError
 from lipopt.geometry.neighbors import nearest
 from lipopt.geometry.points import Points
@@ -37,6 +38,12 @@ def refute_step(problem: Problem, reach: ReachProblem) -> None:
     for time in np.unique(np.linspace(0, (reach.horizon.steps or 1) - 1, _PROBE_TIMES, dtype=int)).tolist():
         if time == 0 or reach.policy.at(time) is not reach.policy:
             _refute_policy(reach, *ends, time)
+
+
+def require_logged_actions(problem: Problem, graph: ReachCertificate) -> None:
+    """Raise if `graph` takes estimated slopes to actions far from the log."""
+    if problem.system_slopes and (evidence := problem.system_slopes.evidence):
+        evidence.require_near_log(graph.branches.low, graph.branches.high)
 
 
 def _points(points: Floats, error: Floats | float = 0.0) -> Box:

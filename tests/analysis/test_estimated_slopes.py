@@ -131,6 +131,17 @@ def test_nothing_is_claimed_far_from_the_log():
     assert np.isinf(SystemSlopes.estimate(data, stays_within=([-1], [1])).domain).all()
 
 
+def test_actions_far_from_the_logged_ones_are_refused():
+    data = sine_log()
+    problem = sine_problem(data, SystemSlopes.estimate(data), reward_range=(-9, 0))
+    with pytest.raises(InputError, match="extrapolate=True"):
+        lipopt.solve(problem, SMALL).q_bounds([[0.0]], [[3.0]])
+    pushing = problem.replace(policy=lipopt.Deterministic(lambda states: 0 * states + 1.5, lipschitz=0))
+    with pytest.raises(InputError, match=r"needs an action in \(1.5\)"):
+        lipopt.solve(pushing, SMALL)
+    assert lipopt.solve(pushing.replace(function_class=SystemSlopes.estimate(data, extrapolate=True)), SMALL).upper < -1
+
+
 def test_noise_must_be_declared_to_both():
     data = sine_log(3000, noise=0.05)
     assert "jump or noise in coordinate 0 of the next state" in str(SystemSlopes.estimate(data).evidence)

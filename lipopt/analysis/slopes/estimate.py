@@ -30,7 +30,7 @@ _SHARED = 0.5
 _MOST_BROKEN = 0.05
 # In deviations of the inputs and the output, a square's slopes span about 2, and a step's grow with the log.
 _JUMP = 25
-# The domain reaches at most this part of the log's extent beyond it.
+# Slopes are claimed up to this part of the log's extent beyond it.
 _BEYOND_THE_LOG = 0.05
 # Arrays of the size of the repeated inputs that a search holds at once.
 _SEARCH_COPIES = 8
@@ -65,14 +65,15 @@ def estimate_slopes(
     jumps = tuple(
         output.name for (output, rows), (ranges, _) in zip(outputs, results, strict=True) if _jumps(ranges, rows)
     )
-    evidence = Evidence(count, margin, count - fitted, tuple(broken.tolist()), problem.bounded_noise, jumps)
+    actions = None if extrapolate or model.labelled else _around(data.actions, log_errors(problem).action)
+    evidence = Evidence(count, margin, count - fitted, tuple(broken.tolist()), problem.bounded_noise, jumps, actions)
     _require_passed(evidence)
 
     middles, radii = np.array([ranges for ranges, _ in results]).transpose(1, 0, 2)
     low = middles - radii
     high = middles + radii
     if not extrapolate:
-        known = known | {"domain": _around_the_log(data, model, log_errors(problem))}
+        known = known | {"domain": _domain(data, model, log_errors(problem))}
     slopes = SystemSlopes((low[:-1], high[:-1]), (low[-1], high[-1]), **known)
     assign(slopes, evidence=evidence)
     return slopes
@@ -149,14 +150,16 @@ def _require_passed(evidence: Evidence) -> None:
         )
 
 
-def _around_the_log(data: Transitions, model: StepModel, errors: Noise) -> Limits:
+def _domain(data: Transitions, model: StepModel, errors: Noise) -> Limits:
     """The domain, cut to where the log is. A side that no state gets to needs no cut."""
-    states = np.vstack([data.states, data.next_states])
-    beyond = _BEYOND_THE_LOG * np.ptp(states, axis=0) + 2 * np.maximum(errors.state, errors.next_state)
-    low = states.min(axis=0) - beyond
-    high = states.max(axis=0) + beyond
+    low, high = _around(np.vstack([data.states, data.next_states]), np.maximum(errors.state, errors.next_state))
     possible = model.states.clip(model.alive)
     periodic = model.periods > 0
     low[periodic | (low <= possible.low)] = -np.inf
     high[periodic | (high >= possible.high)] = np.inf
     return np.maximum(low, model.domain.low), np.minimum(high, model.domain.high)
+
+
+def _around(points: Floats, errors: Floats) -> Limits:
+    beyond = _BEYOND_THE_LOG * np.ptp(points, axis=0) + 2 * errors
+    return points.min(axis=0) - beyond, points.max(axis=0) + beyond

@@ -9,6 +9,7 @@ import numpy as np
 from lipopt._utils.arrays import Flags, Floats
 from lipopt.certificates.reach import ReachCertificate, proven_values
 from lipopt.errors import AssumptionError
+from lipopt.refutation.system_slopes import require_logged_actions
 from lipopt.results.bounds import Bounds, Certificates, Interval
 from lipopt.solvers.reach.solver import Reach, Search
 from lipopt.system.reachability import ReachProblem, require_possible_starts
@@ -80,6 +81,7 @@ class ReachBounds(Bounds):
         require_possible_starts("states", reach)
         with self.solver.runtime() as runtime:
             graph = self.solver.find_graph(reach, runtime).certificate
+            require_logged_actions(self.problem, graph)
             return _interval(proven_values(reach, graph, runtime.map)[:, : len(states)])
 
     def _details(self) -> list[str]:

@@ -11,7 +11,7 @@ from lipopt.methods.base import Method
 from lipopt.methods.reach.bounds import ReachBounds
 from lipopt.methods.reach.checker import ReachChecker
 from lipopt.problems import Problem
-from lipopt.refutation.system_slopes import refute_step
+from lipopt.refutation.system_slopes import refute_step, require_logged_actions
 from lipopt.results.bounds import Bounds, Side, side_index
 from lipopt.solvers.base import SolverLike
 from lipopt.solvers.reach.solver import Reach
@@ -49,6 +49,7 @@ class ReachMethod(Method):
             if check:
                 refute_step(problem, reach)
             search = chosen.find_graph(reach, runtime)
+            require_logged_actions(problem, search.certificate)
             values = proven_values(reach, search.certificate, runtime.map)
         graph = replace(search.certificate, values=values)
         graph.freeze()
