@@ -9,7 +9,7 @@ import pytest
 pytestmark = [pytest.mark.integration, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 ROOT = Path(__file__).parents[2]
-PAGES = [page for page in sorted(ROOT.glob("docs/**/*.md")) if "<!-- integration -->" in page.read_text("utf-8")]
+PAGES = [page for page in sorted(ROOT.glob("docs/**/*.md")) if "<!-- integration -->\n" in page.read_text("utf-8")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
