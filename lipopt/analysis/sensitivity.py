@@ -120,9 +120,10 @@ class Sensitivity(Report):
                 f"the data refute every scale below {at_least(self.floor, 3)}, by a search on {searched}; "
                 "the exact floor can be higher"
             )
+        estimated = self.problem.function_class.estimated
         return [
             f"scale 1: {assumption}",
-            f"holds: {guarantee(self.confidence)}, at each scale whose class holds Q",
+            f"holds: {guarantee(self.confidence, estimated)}, at each scale whose class holds Q",
             f"also assumed: {'; '.join(standing_assumptions(self.problem))}",
             f"floor: {floor}. Data can refute a scale, but never confirm one",
             *["note: some solves did not converge, so they are valid but wider"] * (not self.converged),

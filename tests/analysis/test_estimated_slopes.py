@@ -105,7 +105,9 @@ def test_results_say_that_the_slopes_were_estimated():
     bounds = lipopt.solve(problem, SMALL)
     assert bounds.lower <= sine_return(0.8) <= bounds.upper < bounds.lower + 0.5
     scaled = lipopt.solve(problem.replace(function_class=slopes.scaled(2)), SMALL)
-    for result in (bounds, scaled):
+    rival = problem.replace(policy=lipopt.Deterministic(lambda states: 0 * states, lipschitz=0))
+    comparison = lipopt.compare({"damped": problem, "idle": rival}, solver=SMALL, find_scale=False)
+    for result in (bounds, scaled, comparison, lipopt.sensitivity(problem, [1, 2], solver=SMALL)):
         text = " ".join(str(result).split())
         assert "guaranteed" not in text
         assert "estimated from 600 rows" in text
