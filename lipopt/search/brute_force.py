@@ -47,10 +47,11 @@ class DenseSearch:
         count = len(queries)
         step = _CACHED_PAIRS // len(q) + 1
         found = Shortlist.empty(count, length)
+        totals = np.empty((min(step, count), len(q)))
         for first in range(0, count, step):
             part = slice(first, first + step)
             costs = self._kept_costs(cost, queries, part)
-            found.anchors[part, 0] = leaders = (costs + q).argmin(axis=1)
+            found.anchors[part, 0] = leaders = np.add(costs, q, out=totals[: len(costs)]).argmin(axis=1)
             found.costs[part, 0] = costs[np.arange(len(costs)), leaders]
         found.costs[q.take(found.anchors[:, 0]) + found.costs[:, 0] >= ceiling] = np.inf
         return found

@@ -11,6 +11,7 @@ from lipopt.geometry.points import Points
 from lipopt.rules.base import Cost
 from lipopt.rules.smooth import smooth_conditions
 from lipopt.search.backend import local_search
+from lipopt.search.brute_force import DenseSearch
 from lipopt.search.candidates import RepeatedSearch, Search, Shortlist
 from lipopt.search.distributed import RemoteSearch
 from lipopt.system.bellman import BellmanSystem, Layer
@@ -88,6 +89,11 @@ class Envelope:
                 self._lower(index, cost, queries, q, values, chosen, exact)
         return values, self._blended(layer, queries, q, opposite, values, chosen)
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether its searches so far all read a stored matrix of costs."""
+        return {type(search) for search in self._searches.values()} == {DenseSearch}
+
     def has_shortlists(self, layer: Layer) -> bool:
         """Whether a quick search reads nothing but lists."""
         return all(isinstance(self._searches.get(index), RepeatedSearch) for index in range(len(layer.conditions)))
@@ -155,6 +161,9 @@ class Envelope:
             self._searches[index] = fresh = self._search_for(cost, queries)
             if self._repeated and fresh.shortlist_length(queries):
                 self._searches[index] = RepeatedSearch(fresh, cost, queries, self._anchors, self._runtime)
+            elif self._repeated and isinstance(fresh, DenseSearch) and cost.mirrored() == cost:
+                # One matrix of costs serves both sides.
+                self._searches[index] = self._runtime.shared(("dense", index, self._anchors, queries), lambda: fresh)
         return self._searches[index]
 
     def _search_for(self, cost: Cost, queries: Points) -> Search:

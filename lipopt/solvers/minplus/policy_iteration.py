@@ -193,8 +193,8 @@ class PolicyIteration:
 
     @property
     def _quick_search_pays(self) -> bool:
-        """It finds nothing once q has settled on the shortlists, and no search for blends is quick."""
-        return not self._blends and not self._settles_on_shortlists
+        """It finds nothing once q has settled on the shortlists, and no search for blends or over a matrix is quick."""
+        return not (self._blends or self._envelope.is_dense or self._settles_on_shortlists)
 
 
 def _share_that_differs(chosen: Indices, before: Indices) -> float:
