@@ -130,9 +130,9 @@ def refute_class(system: BellmanSystem, nearness: Layer, scales: Floats, runtime
     except AssumptionError as crossing:
         named = [int(averaged.centres[cell]) for cell in crossing.rows]
         raise AssumptionError(
-            f"The data refute the function class. On average, the rows near rows {named} differ by {crossing.excess:.4g} "
-            "more than the class and the noise allow. You may need a larger constant or a larger scale. The state may "
-            "also leave out something that matters, and so not be Markov.",
+            f"The data refute the function class. On average, the rows near rows {named} differ by "
+            f"{crossing.excess:.4g} more than the class and the noise allow. You may need a larger constant or scale. "
+            "The state may also leave out something that matters, and so not be Markov.",
             named,
         ) from None
 

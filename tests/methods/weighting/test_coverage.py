@@ -1,4 +1,4 @@
-"""Intervals for random systems hold the true return, and shrink with the log. benchmarks/random_systems.py runs more."""
+"""Intervals for random systems hold the true return, and shrink with the log. The benchmarks run more seeds."""
 
 import numpy as np
 import pytest

@@ -36,6 +36,9 @@ EFFORT = 150_000_000
 _EFFORT_PER_SEARCH = 100
 # Below this many steps a point, the method does not get far enough to pay for its start.
 _LEAST_EFFORT = 500
+# Past so many points, the search ends at a round that changes the cost by less than this part.
+_SOLVED_EXACTLY = 1000
+_SETTLED = 5e-3
 _COARSEST_CELLS = 2
 _CELL_GROWTH = 3
 
@@ -193,9 +196,12 @@ class _Transport:
         arcs = arcs.joined(
             Arcs(np.where(is_source, nodes, self._root), np.where(is_source, self._root, nodes), root_costs)
         )
+        cost = np.inf
         while not self._runtime.expired():
             effort = pivot_on(tree, *arcs, tolerance, effort) - _EFFORT_PER_SEARCH * self._root
-            if effort <= 0:
+            before, cost = cost, float(tree.flows[:-1] @ np.where(tree.parents[:-1] < self._root, tree.costs[:-1], 0.0))
+            settled = self._root > _SOLVED_EXACTLY and abs(before - cost) < _SETTLED * abs(cost)
+            if effort <= 0 or settled:
                 break
             violated = self._near_arcs(sources, sinks, tree.potentials, -2 * tolerance)
             if not len(violated.costs):

@@ -17,7 +17,10 @@ from lipopt.system.bellman import BellmanSystem
 
 # The design is fitted anew at these parts of the log. The rows before the first are the pilot, and have no weight.
 _STAGES = (0.02, 0.06, 0.17, 0.45)
-_LEAST_PILOT = 8
+# A small log needs a larger part as its pilot: this many times the square root of its size, up to a quarter.
+_PILOT_ROOTS = 5
+# Sites go where the flow is planned to, but this part of it is spread over all rows, so that new ground is found.
+_EXPLORED = 0.05
 # A batch is at most this part of the rows that remain, so that later ones can repair what its noise upsets.
 _BATCH = 0.1
 _LAST_BATCH = 20
@@ -80,7 +83,8 @@ class Pilot:
 
 
 def pilot_rows(planned_rows: int) -> int:
-    return min(max(round(_STAGES[0] * planned_rows), _LEAST_PILOT), (planned_rows + 2) // 3)
+    wanted = max(_STAGES[0] * planned_rows, _PILOT_ROOTS * math.sqrt(planned_rows))
+    return math.ceil(min(wanted, planned_rows / 4))
 
 
 def predictable_weights(task: Weighting) -> tuple[Floats, Pilot]:
@@ -93,7 +97,7 @@ def predictable_weights(task: Weighting) -> tuple[Floats, Pilot]:
     stage = _Stage(task, pilot, pilot, total - pilot, _even_weights(system, pilot), None, _FIRST)
     foretold = None
     for first, stop in pairwise(edges):
-        stage = _Stage(task, first, stop, total - pilot, stage.foretold().weights, stage.design, _QUICK)
+        stage = _Stage(task, first, stop, total - pilot, stage.guide(), stage.design, _QUICK)
         foretold = foretold or stage.foretold()
         stage.fill(weights)
     return weights, foretold or stage.foretold()
@@ -107,7 +111,8 @@ def independent_weights(task: Weighting) -> tuple[Floats, Pilot]:
     if len(task.system.layers[0].successors):
         # The sites must follow the policy's flow, which a rough design shows.
         rough = _Stage(task, count, count, count, guide, None, _FIRST)
-        guide, earlier = rough.foretold().weights, rough.design
+        guide = rough.guide()
+        earlier = rough.design
     foretold = _Stage(task, count, count, count, guide, earlier, _THOROUGH, _INDEPENDENT_CELLS).foretold()
     return foretold.weights, foretold
 
@@ -155,10 +160,15 @@ class _Stage:
         self._flows = CellFlows(self._routes, self.design.servers)
         self._flows.count(0, self._cells[:first], self._planned[:first])
         required = self._flows.required(self._flows.at_start(self._starts(first)))
-        self._foretold = self._spread(required, self._flows.masses * self._copies, slice(0, first), math.inf)
+        self._foretold = self._spread(required, self._flows.masses * self._copies, slice(0, stop), math.inf)
 
     def foretold(self) -> Pilot:
-        return Pilot(self._foretold, self._copies, self.design.mean_cost)
+        return Pilot(self._foretold[:, : self._first], self._copies, self.design.mean_cost)
+
+    def guide(self) -> Floats:
+        """Weights on the rows up to this stage's last that show where the policy's flow runs."""
+        planned = self._foretold * (self._copies * self._first / self._stop)
+        return np.abs(planned) + _EXPLORED * _even_weights(self._task.system, self._stop)
 
     def fill(self, weights: Floats) -> None:
         """Give this stage's rows their weights, batch by batch. Each aims to cancel the imbalance so far."""
