@@ -31,6 +31,7 @@ _IDLE_FLOW = 0.01
 # An arc that carries this part of its row stays for the next round.
 _KEPT_SHARE = 0.02
 _FAINT_SHARE = 1e-3
+_GAPS = 1.5
 _SMOOTH_SELF_SERVICE = 3.0
 
 
@@ -147,7 +148,9 @@ class DesignFit:
                 return Design(self._layer, self._sites, levels, gain, placing.servers, placing.mean_cost)
             paid = self._nearness.paid(placing.mean_cost)
             # At the optimum, a further unit of weight adds as much noise as it saves in cost.
-            gain = paid * self._copies * float(planned @ planned) / self._price(planned)
+            # The heights come to price over weight, and must span the gaps between the sites.
+            price = self._price(planned) + _GAPS * paid * self._sites.gap * self._copies * float(planned.sum())
+            gain = paid * self._copies * float(planned @ planned) / price
             demands = np.maximum(flows, _IDLE_FLOW * flows.mean()) / (gain * self._copies)
             ceiling = (self._layer.high - self._layer.low) / 2 / paid
             levels = self._smoothed(problem.solve(levels, demands, ceiling, schedule.steps))

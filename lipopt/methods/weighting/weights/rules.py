@@ -30,7 +30,9 @@ _RECOUNT = 1.3
 _MOST_REPAIR = 1.8
 # Cells number the square root of the rows with weight, within these limits. Fewer leave more imbalance within each,
 # and more make its share of the rows a noisier guess.
-_CELLS = (4, 1500)
+_CELLS = (4, 1000)
+# In a large log, a cell needs no more rows than this.
+_ROWS_PER_CELL = 40
 # The imbalance that batches cannot repair shrinks as the noise does, and so raises its price by this factor.
 _UNREPAIRED = 1.5
 # So does fitting a design to few rows with weight: at this many, by the noise's own price again.
@@ -147,9 +149,8 @@ class _Stage:
         sizes = np.abs(guide).sum(axis=0)
         useful = sizes.sum() ** 2 / (sizes @ sizes) / len(sizes) if sizes.any() else 1.0
         pool = first if cells else min(first, _POOL)
-        count = cells or int(np.clip(math.sqrt(useful * pool), *_CELLS))
-        padded = np.pad(guide, ((0, 0), (0, len(system.anchors) - guide.shape[1])))
-        chosen = choose_sites(system, task.nearness.layer, padded, count, task.runtime)
+        count = cells or int(np.clip(max(math.sqrt(useful * pool), useful * pool / _ROWS_PER_CELL), *_CELLS))
+        chosen = choose_sites(system, task.nearness.layer, guide, count, useful * first, task.runtime)
         self._routes = Routes(system, task.nearness.layer, chosen, stop, task.runtime)
         copies = max(weighted, 1) / pool
         markup = 1.0 if cells else _UNREPAIRED + _FEW_ROWS / (useful * pool)
