@@ -14,6 +14,7 @@ nav:
       - Data: guide/data.md
       - Policies and noise: guide/policies.md
       - Adapters: guide/adapters.md
+      - Random systems: guide/random.md
       - System slopes: guide/system-slopes.md
       - Estimated slopes: guide/estimated-slopes.md
       - Function classes: guide/classes.md
@@ -26,6 +27,7 @@ nav:
   - Theory:
       - Method: theory/method.md
       - Programs: theory/programs.md
+      - Confidence intervals: theory/random.md
       - Reachable sets: theory/reach.md
       - Experiments: theory/experiments.md
   - Reference:

@@ -37,7 +37,7 @@ WIDTHS = {
 
 
 def job_training(folder):
-    """LaLonde's (1986) data in Dehejia and Wahba's (1999) files, as Armstrong and Kolesár (2021) analyse them."""
+    """LaLonde's (1986) data in Dehejia and Wahba's (1999) files, as Armstrong and Kolesár analyse them."""
     control, treated = (np.loadtxt(Path(folder) / f"nswre74_{group}.txt") for group in ("control", "treated"))
 
     def contexts(table):
@@ -164,7 +164,9 @@ def speed(options):
         bounds = lipopt.solve(problem, ONE_THREAD)
         seconds = time.process_time() - started - nearest
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        print(f"{name}: {seconds:.2f} s, {seconds / nearest:.1f} nearest queries, {peak:.2f} GB, width {bounds.width:.3g}")
+        print(
+            f"{name}: {seconds:.2f} s, {seconds / nearest:.1f} nearest queries, {peak:.2f} GB, width {bounds.width:.3g}"
+        )
 
 
 if __name__ == "__main__":

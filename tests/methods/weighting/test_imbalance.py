@@ -174,6 +174,8 @@ def test_a_random_difference_is_narrower_and_the_risk_is_shared(mode):
 
 def test_over_many_steps_the_intervals_are_subtracted():
     problem = frozen_lake(60_000, 0)[0]
-    comparison = lipopt.compare({"best": problem, "up": problem.replace(policy=lambda s: 3 + 0 * s)})
+    comparison = lipopt.compare({"best": problem, "down": problem.replace(policy=lambda s: 1 + 0 * s)})
     assert comparison.winner == "best"
-    assert comparison.difference("best", "up").lower == pytest.approx(comparison["best"].lower - comparison["up"].upper)
+    assert comparison.difference("best", "down").lower == pytest.approx(
+        comparison["best"].lower - comparison["down"].upper
+    )
