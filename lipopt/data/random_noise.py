@@ -20,7 +20,9 @@ class RandomNoise:
         range that holds it. By default it follows from the problem's `reward_range` or `value_range`.
     next_state : float or (ds,), optional
         The deviation of independent Gaussian disturbances of the next state, or 0 if the state and action decide
-        it. By default nothing is assumed of the dynamics, and the scale follows from the range of returns.
+        it. A deviation also says that disturbances never end an episode, and is not used where the log or
+        `can_terminate=True` shows that episodes do end. By default nothing is assumed of the dynamics, and the
+        scale follows from the range of returns.
     confidence
         The chance that the interval holds.
     independent

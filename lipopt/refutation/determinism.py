@@ -3,6 +3,7 @@
 import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
+from lipopt.data.noise import Noise
 from lipopt.errors import AssumptionError
 from lipopt.geometry.points import Points
 from lipopt.problems import Problem
@@ -29,7 +30,7 @@ def refute_determinism(problem: Problem, system: BellmanSystem) -> None:
         return
     rounding = data.generous_rounding
     errors = rounding + noise
-    leeway = _MAGNIFICATION * _share_of_range(system.anchors, np.append(rounding.state, rounding.action))
+    leeway = twins_leeway(system.anchors, rounding)
     outcomes = [("rewards", data.rewards, errors.reward)]
     if not problem.one_step:
         outcomes.append(("flags for termination", data.terminated.astype(np.float64), 0.0))
@@ -47,9 +48,11 @@ def refute_determinism(problem: Problem, system: BellmanSystem) -> None:
             raise _refutation(name, rows[group], values[group], bool(noise))
 
 
-def _share_of_range(anchors: Points, errors: Floats) -> float:
+def twins_leeway(anchors: Points, rounding: Noise) -> float:
+    """The part of its own range by which an outcome can move, between points that only rounding has made equal."""
+    errors = np.append(rounding.state, rounding.action)
     ranges = np.ptp(anchors.joined, axis=0)
-    return float(np.divide(errors, ranges, out=np.zeros_like(errors), where=ranges > 2 * errors).sum())
+    return _MAGNIFICATION * float(np.divide(errors, ranges, out=np.zeros_like(errors), where=ranges > 2 * errors).sum())
 
 
 def _refutation(name: str, rows: Indices, values: Floats, noisy: bool) -> AssumptionError:

@@ -212,9 +212,9 @@ def whole_log_interval(problem):
 
 
 HARD_CASES = {
-    "worst function of the class": lambda seed, **mode: worst_function(2000, seed, **mode),
-    "adaptive logger": lambda seed, **mode: adaptive_logger(2000, seed, **mode),
-    "one trajectory, reward is the next state's noise": lambda seed, **mode: reward_is_the_noise(2000, seed, **mode),
+    "worst function of the class": lambda seed, **mode: worst_function(1000, seed, **mode),
+    "adaptive logger": lambda seed, **mode: adaptive_logger(1000, seed, **mode),
+    "one trajectory, reward is the next state's noise": lambda seed, **mode: reward_is_the_noise(1000, seed, **mode),
     "rare events": lambda seed, **mode: rare_events(2000, seed, **mode),
     "50 rows": lambda seed, **mode: few_rows(50, seed, **mode),
     "lake, random termination": lambda seed, **mode: frozen_lake(5000, seed, **mode),

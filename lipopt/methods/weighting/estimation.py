@@ -20,6 +20,8 @@ _MOST_CELLS = 1000
 _LEAST_FREEDOM = 0.1
 # With fewer residuals than this behind the variance, an event may be too rare to have shown itself.
 _FEW_EVENTS = 10
+# Residuals below this part of the returns' size are the fit's own error, and no sign of noise.
+_RESIDUAL_ROUNDING = 1e-6
 
 
 def residuals(system: BellmanSystem, nearness: Layer, sizes: Floats, runtime: Runtime) -> Floats:
@@ -67,7 +69,8 @@ def estimated_noise(system: BellmanSystem, weights: Floats, errors: Floats, scal
     sizes = np.abs(weights).sum(axis=0)
     if not sizes.any():
         return 0.0
-    terms = (weights * errors).sum(axis=0)
+    rounding = _RESIDUAL_ROUNDING * system.tolerance_scale(0.0) * system.effective_horizon
+    terms = (weights * errors * (np.abs(errors) > rounding)).sum(axis=0)
     events = effective_count(terms**2)
     large = math.hypot(*terms[terms != 0]) / math.sqrt(events) if events else 0.0
     if events < _FEW_EVENTS:

@@ -15,6 +15,7 @@ from lipopt.errors import InputError
 _COINCIDENCE = math.log(1e-6)
 # A log can hold a stray cycle. More links than this that point back, and a tenth of all, show a shuffle.
 _STRAY_LINKS = 2
+_BEYOND_CHANCE = 8
 # The planned size is the count of rows rounded down to a round number, by at most this part.
 _COARSENESS = 1 / 15
 _KEEP_ALL = "Keep whole episodes, or cut every episode at one step, without regard to what happened in them."
@@ -33,11 +34,13 @@ class LogOrder:
         going_on = np.flatnonzero(~data.terminated)
         firsts, groups = equal_rows(np.concatenate([data.states, data.next_states[going_on]]))
         starts, ends = np.split(groups, [len(data)])
-        once = (np.bincount(starts, minlength=len(firsts)) == 1) & (np.bincount(ends, minlength=len(firsts)) == 1)
-        if np.count_nonzero(firsts < len(data)) <= len(data) / 2:
-            # Among few states, equal ones are no sign of a link.
-            return going_on[:0], going_on[:0]
-        return going_on[once[ends]], firsts[ends[once[ends]]]
+        visits = [np.bincount(each, minlength=len(firsts)) for each in (starts, ends)]
+        linked = ((visits[0] == 1) & (visits[1] == 1))[ends]
+        # Among few or rounded states, two starts are about as often equal as an end and a start are by chance.
+        coincidences = sum(np.count_nonzero(each > 1) for each in visits)
+        if np.count_nonzero(linked) <= _BEYOND_CHANCE * (coincidences + 1):
+            linked[:] = False
+        return going_on[linked], firsts[ends[linked]]
 
     @cached_property
     def has_trajectories(self) -> bool:
@@ -46,13 +49,13 @@ class LogOrder:
         following = np.count_nonzero(np.diff(data.episodes) == 0)
         return bool(following > np.count_nonzero(~data.terminated) / 3 or len(self._links[0]) > _STRAY_LINKS)
 
-    def require_usable(self, noise: RandomNoise, gamma: float) -> None:
+    def require_usable(self, noise: RandomNoise, gamma: float, needs_order: bool) -> None:
         """Refuse a log whose rows were plainly copied, chosen or ordered by what happened."""
         self._refuse_selection()
-        if not noise.independent:
+        if needs_order:
             self._refuse_shuffle()
             self._refuse_sorting(gamma)
-        elif self.has_trajectories and not noise.deterministic_dynamics:
+        if noise.independent and self.has_trajectories and not noise.deterministic_dynamics:
             raise InputError(
                 "independent=True says that no logged state depends on another row's noise, but this log has episodes "
                 "of several steps. Leave it out, or give next_state=0 if the dynamics are deterministic."

@@ -19,6 +19,7 @@ from lipopt.methods.weighting.scales import reward_scale
 from lipopt.policies.base import Queries
 from lipopt.problems import Problem
 from lipopt.refutation.crossing import refute_crossing
+from lipopt.refutation.determinism import twins_leeway
 from lipopt.solvers import MinPlus
 from lipopt.system.bellman import BellmanSystem, Layer
 
@@ -36,15 +37,17 @@ def refute_scales(problem: Problem, noise: RandomNoise, system: BellmanSystem, s
     rounding = data.generous_rounding
     repeated, firsts = system.anchors.repeats()
     twins = _pairs(repeated, np.repeat(firsts, np.diff(firsts, append=len(repeated))))
-    differences = np.abs(np.subtract(*data.rewards[twins])) - 2 * rounding.reward
+    leeway = twins_leeway(system.anchors, rounding) if len(repeated) else 0.0
+    differences = np.abs(np.subtract(*data.rewards[twins])) - 2 * (rounding.reward + leeway * np.ptp(data.rewards))
     _require_within("the scale of the rewards' noise", twins, differences, reward_scale(problem, noise), len(data))
     if noise.next_state is not None and not problem.one_step:
         going_on = twins[:, ~data.terminated[twins].any(axis=0)]
-        moves = np.abs(np.subtract(*data.next_states[going_on])) - 4 * rounding.next_state
+        ranges = np.ptp(data.next_states, axis=0)
+        moves = np.abs(np.subtract(*data.next_states[going_on])) - 2 * (rounding.next_state + leeway * ranges)
         for column, deviation in zip(moves.T, np.ravel(noise.next_state), strict=True):
             _require_within("the deviation of the next state", going_on, column, deviation, len(data), moves.shape[1])
         if noise.deterministic_dynamics:
-            endings = np.not_equal(*data.terminated[twins]).astype(np.float64)
+            endings = np.not_equal(*data.terminated[twins]) - 2 * leeway
             _require_within("that the state and action decide termination", twins, endings, 0.0, len(data))
     if system.layers[-1].costs and system.layers[-1].successors.single:
         neighbours, differences = _unexplained_differences(system)

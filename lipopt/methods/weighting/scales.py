@@ -47,7 +47,7 @@ def require_scales(problem: Problem, noise: RandomNoise, scales: Floats) -> None
             "RandomNoise(next_state=...), which is 0 for deterministic dynamics. A log of one-step episodes needs "
             "neither with FiniteHorizon(horizon=1)"
         )
-    elif problem.data.first_termination:
+    elif _is_known_to_end(problem):
         missing = (
             "the value's jump at an ending, which noise in the next state can decide. Give the problem a finite "
             "reward_range or value_range"
@@ -67,6 +67,11 @@ def require_scales(problem: Problem, noise: RandomNoise, scales: Floats) -> None
     )
 
 
+def _is_known_to_end(problem: Problem) -> bool:
+    """Whether episodes terminate, so that a disturbance could decide it."""
+    return bool(problem.can_terminate or problem.data.first_termination)
+
+
 def _value_scale(problem: Problem, noise: RandomNoise, system: BellmanSystem, time: int) -> float:
     """The scale of V(s'), for the V of layer `time`. It is 0 where the step terminates."""
     if noise.deterministic_dynamics:
@@ -75,7 +80,7 @@ def _value_scale(problem: Problem, noise: RandomNoise, system: BellmanSystem, ti
     ends = (layer.low, layer.high, *[0.0] * problem.may_terminate)
     scale = (max(ends) - min(ends)) / 2
     slope = problem.policy.lipschitz
-    if noise.next_state is None or slope is None or problem.data.first_termination:
+    if noise.next_state is None or slope is None or _is_known_to_end(problem):
         return scale
     deviations = np.asarray(noise.next_state, dtype=np.float64)
     return min([scale, *(_gaussian_scale(system, *each, deviations, slope) for each in layer.costs)])

@@ -59,6 +59,11 @@ def choose_solver(solver: SolverLike | None, system: BellmanSystem) -> SolverOpt
     return chosen
 
 
+def _sees_all(problem: Problem, noise: RandomNoise) -> bool:
+    """Whether the weights may read every anchor and successor, since none depends on the noise."""
+    return noise.independent and (problem.one_step or noise.deterministic_dynamics)
+
+
 @dataclass(frozen=True, eq=False)
 class WeightSolver:
     """Finds the certificate for one system. With `lp`, that solver bounds the imbalance, and otherwise plans do."""
@@ -77,7 +82,7 @@ class WeightSolver:
         noise = problem.random_noise
         assert noise is not None
         order = LogOrder(problem.data)
-        order.require_usable(noise, problem.gamma)
+        order.require_usable(noise, problem.gamma, needs_order=not _sees_all(problem, noise))
         scales = error_scales(problem, noise, system)
         require_scales(problem, noise, scales)
         return WeightSolver(problem, noise, system, scales, order, solver if isinstance(solver, LP) else None, runtime)
@@ -111,8 +116,7 @@ class WeightSolver:
 
     @cached_property
     def _sees_all(self) -> bool:
-        """Whether nothing that the weights read depends on the noise."""
-        return self.noise.independent and (self.problem.one_step or self.noise.deterministic_dynamics)
+        return _sees_all(self.problem, self.noise)
 
     @cached_property
     def _pilot(self) -> int:

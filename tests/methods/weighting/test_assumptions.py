@@ -191,3 +191,33 @@ def test_value_range_and_tabular_serve_exact_logs_too():
     )
     bounds = lipopt.solve(problem)
     assert (bounds.lower, bounds.upper) == pytest.approx((0.2, 0.45))
+
+
+def test_an_event_that_the_log_never_shows_still_widens_an_estimate():
+    data = lipopt.Transitions(np.zeros(600), np.zeros(600), np.full(600, -1.0), np.zeros(600))
+    options = {"function_class": lipopt.Tabular(), "reward_range": (-100, -1), "noise": RandomNoise(estimated=True)}
+    # A reward of −100 with chance 1 in 600 is missing from over a third of such logs.
+    assert holds(lipopt.solve(lipopt.Discounted(data, np.zeros_like, [0], gamma=0.99, **options)), -116.5)
+
+
+def test_a_disturbance_that_may_end_an_episode_needs_a_range():
+    with pytest.raises(InputError, match="jump at an ending"):
+        lipopt.solve(WALK.replace(can_terminate=True))
+
+
+def test_independent_rows_with_random_next_states_must_still_be_unsorted():
+    states, rewards, after = np.random.default_rng(0).random((3, 500))
+    data = lipopt.Transitions(states, np.zeros(500), np.sort(rewards), after)
+    options = {"function_class": lipopt.Lipschitz(0.1), "reward_range": (0, 1), "noise": RandomNoise(independent=True)}
+    with pytest.raises(InputError, match="sorted"):
+        lipopt.solve(lipopt.Discounted(data, np.zeros_like, [0.5], gamma=0.5, **options))
+
+
+@pytest.mark.parametrize(("rows", "decimals"), [(200, 2), (2000, 3), (2000, 4)])
+def test_states_that_only_printing_made_equal_are_no_shuffle_and_no_conflict(rows, decimals):
+    rng = np.random.default_rng(0)
+    states = rng.normal(size=rows)
+    columns = states, 0 * states, 10 * states, 0.5 * states + rng.normal(0, 0.8, rows)
+    data = lipopt.Transitions(*np.round(columns, decimals))
+    options = {"gamma": 0.9, "function_class": lipopt.Lipschitz(20), "noise": RandomNoise(0, 0.8)}
+    assert holds(lipopt.solve(lipopt.Discounted(data, lipopt.Deterministic(np.zeros_like, 0), [0], **options)), 0)

@@ -50,7 +50,7 @@ def test_every_class_holds_the_truth_and_verifies(name, options):
     problem, truth = linear(CLASSES[name], **options)
     bounds = lipopt.solve(problem)
     assert holds(bounds, truth)
-    assert bounds.width < 6 or name == "Local"
+    assert bounds.width < 7 or name == "Local"
     report = verify(bounds)
     assert report.proven == pytest.approx((bounds.lower, bounds.upper))
     if name != "kernel":

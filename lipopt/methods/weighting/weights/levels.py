@@ -87,6 +87,7 @@ class LevelProblem:
         return _conjugate_gradients(coupling, diagonal, gradient)
 
 
+@np.errstate(invalid="ignore", divide="ignore", over="ignore")
 def _conjugate_gradients(coupling: "csr_array", diagonal: Floats, right: Floats) -> Floats:
     from scipy.sparse import diags_array
     from scipy.sparse.linalg import cg
