@@ -174,6 +174,9 @@ def _require_well_formed(reach: ReachProblem, certificate: ReachCertificate) -> 
         "rows are not the log's": lambda: within(branches.rows, 0, len(reach.model.outputs)),
         "branches have no node": lambda: within(branches.owners, 0, count) and (np.diff(branches.owners) >= 0).all(),
         "steps begin outside the domain": lambda: reach.model.domain.holds(nodes)[branches.owners].all(),
+        "steps begin on an edge of the domain": lambda: reach.model.domain.holds_strictly(
+            nodes.take(branches.owners[branches.owners < starts])
+        ).all(),
         "cuts lead to no node": lambda: within(places[places != NOWHERE], -count, len(cuts.axes)),
         "cuts have no axis": lambda: within(cuts.axes, 0, reach.model.state_dims),
         "cuts form a loop": lambda: ((cuts.children < 0) | (cuts.children > np.arange(len(cuts.axes))[:, None])).all(),

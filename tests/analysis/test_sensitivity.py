@@ -68,9 +68,9 @@ def test_policy_is_called_for_one_solve_only():
     assert len(calls) == 2 * once
 
 
-def test_a_users_class_is_tested_at_every_scale():
+def test_a_scale_leaves_the_negative_costs_of_a_users_class_alone():
     class Tilted(lipopt.FunctionClass):
-        """A slope near 1 along the state. No smaller or larger multiple of it holds that slope."""
+        """A slope near 1 along the state. That Q must rise is a fact, which no scale changes."""
 
         def costs(self, x, y):
             offsets = x[:, None, 0] - y[None, :, 0]
@@ -79,7 +79,7 @@ def test_a_users_class_is_tested_at_every_scale():
     states = np.linspace(0, 1, 9)
     data = lipopt.Transitions(states, 0 * states, states, states)
     problem = lipopt.Discounted(data, lambda s: 0 * s, [[0.3]], gamma=0.0, function_class=Tilted())
-    assert lipopt.sensitivity(problem, [0.5, 1, 1.1, 2]).refuted.tolist() == [True, False, False, True]
+    assert lipopt.sensitivity(problem, [0.5, 1, 1.1, 2]).refuted.tolist() == [True, False, False, False]
 
 
 def test_largest_scale_is_where_the_lower_bound_meets_the_threshold():

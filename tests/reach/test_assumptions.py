@@ -156,3 +156,13 @@ def test_slopes_stand_alone_and_decide_termination():
         spring(function_class=spring_slopes() & lipopt.Lipschitz(3))
     with pytest.raises(InputError, match="has no terminates_outside"):
         spring(can_terminate=True)
+
+
+def test_a_start_on_a_wall_counts_at_the_range():
+    # The wall at 0 is sticky, so the return from it is 0.
+    states = np.append(np.random.default_rng(0).random(300), np.zeros(20))
+    data = lipopt.Transitions(states, 0 * states, states, np.where(states > 0, 0.5 * states + 0.25, 0))
+    slopes = lipopt.SystemSlopes(([[0.4]], [[0.6]]), ([0.9], [1.1]), domain=([0], [1]))
+    policy = lipopt.Deterministic(np.zeros_like, lipschitz=0)
+    problem = lipopt.Discounted(data, policy, [0.0], gamma=0.9, function_class=slopes, reward_range=(0, 1))
+    assert lipopt.solve(problem, lipopt.Reach(nodes=500)).lower <= 0

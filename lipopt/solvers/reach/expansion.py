@@ -86,10 +86,10 @@ class Expander:
         return sizes
 
     def starts(self) -> tuple[Box, Expansion]:
-        """The initial states as nodes, and their branches. One outside the domain has none."""
+        """The initial states as nodes, and their branches. One on or past an edge of the domain has none."""
         reach = self.reach
         nodes = Box(reach.starts, reach.starts)
-        inside = reach.model.domain.holds(nodes)
+        inside = reach.model.domain.holds_strictly(nodes)
         actions = reach.first_actions
         possible = reach.possible_actions(nodes, 0) if actions is None else PossibleActions.within(actions, actions)
         expansion = self._bounded(nodes, possible)
