@@ -31,7 +31,17 @@ class Bench:
         return seconds(function, clock=self._clock)
 
     def solve(self, problem):
-        return self.seconds(partial(lipopt.solve, problem, lipopt.MinPlus(workers=self._workers, progress=False)))
+        solver = lipopt.MinPlus(workers=self._workers, progress=False)
+        # A slow solve is timed only once, and must not include compilation.
+        lipopt.solve(problem.replace(data=problem.data[:3000]), solver)
+        return self.seconds(partial(lipopt.solve, problem, solver))
+
+    def floor_in_solves(self, problem):
+        """The time to find the floor, and its ratio to a solve at the problem's constant or twice the floor."""
+        floors = []
+        taken = self.seconds(lambda: floors.append(lipopt.smallest_consistent_constant(problem)))
+        constant = max(problem.function_class.constant, 2 * floors[0])
+        return taken, taken / self.solve(problem.replace(function_class=lipopt.Lipschitz(constant)))
 
     def nearest_queries(self, plain, **changes):
         """The time to solve `plain` with `changes`, and its ratio to one nearest query on the log."""
@@ -87,11 +97,7 @@ def categorical(bench):
 
 def floor(bench):
     for name, problem in {"CartPole": cart_pole(100_000, bench.seed), "linear": bench.problem(100_000, 4)}.items():
-        floors = []
-        taken = bench.seconds(lambda: floors.append(lipopt.smallest_consistent_constant(problem)))  # noqa: B023
-        constant = max(problem.function_class.constant, 2 * floors[0])
-        solve = bench.solve(problem.replace(function_class=lipopt.Lipschitz(constant)))
-        yield f"`smallest_consistent_constant`; {name}, 100,000 rows", taken, taken / solve
+        yield f"`smallest_consistent_constant`; {name}, 100,000 rows", *bench.floor_in_solves(problem)
 
 
 def dimensions(bench):

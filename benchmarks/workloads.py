@@ -111,7 +111,7 @@ def barely_consistent(rows, seed=0):
     return lipopt.raise_until_uncrossed(discounted(rows, 4, looseness=1 / 64, seed=seed), factor=1.2).problem
 
 
-def cart_pole(rows, seed=0, errors=0.3):
+def cart_pole(rows, seed=0):
     """CartPole's equations, logged under a controller that often errs, for the same controller without its errors."""
 
     def controller(states):
@@ -122,7 +122,7 @@ def cart_pole(rows, seed=0, errors=0.3):
     states = starts
     steps = []
     for _ in range(500):
-        errs = rng.random((len(states), 1)) < errors
+        errs = rng.random((len(states), 1)) < 0.3
         actions = np.where(errs, 1 - controller(states), controller(states))
         _, speed, angle, spin = states.T
         push = (20 * actions[:, 0] - 10 + 0.05 * spin**2 * np.sin(angle)) / 1.1
