@@ -37,7 +37,7 @@ def in_new_process(code, **environment):
 
 
 def sweep(_):
-    for rows, dims in ((100_000, 4), (100_000, 8), (10_000, 23), (50_000, 23)):
+    for rows, dims in ((100_000, 4), (100_000, 8)):
         problem = discounted(rows, dims)
         time = solve_seconds(problem)
         report(f"{rows:,} rows, {dims} dimensions", time, time / Dense(problem).best_sweep_seconds(), " sweeps")
@@ -56,7 +56,6 @@ def horizon(_):
     time = solve_seconds(problem)
     dense = Dense(problem)
     report(work, time, 2 * 49 * dense.best_sweep_seconds() / time, "× faster than dense Viterbi")
-    report(work, time, time / dense.nearest_query_seconds(), " nearest queries")
 
 
 def large(_):
@@ -104,11 +103,6 @@ def discount(_):
 
 
 def smooth(_):
-    problem = discounted(100_000, 4)
-    # The reward's curvature is at most 1, and each step shrinks a difference of states.
-    time = solve_seconds(problem.replace(function_class=problem.function_class & lipopt.Smooth(20.0)))
-    ratio = time / Dense(problem).nearest_query_seconds()
-    report("`Lipschitz & Smooth`, 100,000 rows, 4 dimensions", time, ratio, " nearest queries")
     system = Synthetic()
     plain = lipopt.Lipschitz(2.0)
     for rows, seeds in ((1000, 101), (100_000, 7)):
