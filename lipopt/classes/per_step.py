@@ -72,12 +72,12 @@ class PerStep(FunctionClass):
 
 
 def _has_facts(conditions: tuple[Condition, ...]) -> bool:
-    return any(isinstance(each.rule, Pinned) for each in conditions)
+    return any(each.rule.is_fact for each in conditions)
 
 
 def _kind(conditions: tuple[Condition, ...]) -> list[tuple[object, ...]]:
     """All that the choice of a solver, and of a way to run it, depends on."""
-    rules = [(each.rule, bool(each.baselines)) for each in conditions if not isinstance(each.rule, Pinned)]
+    rules = [(each.rule, bool(each.baselines)) for each in conditions if not each.rule.is_fact]
     return [
         (type(rule), rule.obeys_triangle, rule.is_local, rule.thread_safe, shifted, _smooth_metric(rule))
         for rule, shifted in rules

@@ -92,7 +92,7 @@ def _constraints_at(rule: Constrained, points: Points) -> Constraints:
 
 
 def _blank(system: BellmanSystem) -> Formulation:
-    spans = all(isinstance(each.rule, Spanned) for layer in system.layers for each in layer.conditions)
+    spans = all(each.rule.is_span for layer in system.layers for each in layer.conditions)
     if not spans or len(system.anchors) * len(system.layers) < _SIFTED_ROWS:
         return Formulation(system)
     from lipopt.formulations.separation.spans import Sifted

@@ -23,6 +23,10 @@ class Rule(ABC):
     ----------
     has_envelope
         Whether values at anchors bound f at a query by a formula, so that the fast solver applies.
+    is_fact
+        Whether it limits f at points of its own, whatever the scale.
+    is_custom
+        Whether it is a user's own constraints, which may be about no point of a program.
     grows_with_scale
         Whether the functions that obey it at one scale obey it at every larger one.
     nonnegative
@@ -32,6 +36,8 @@ class Rule(ABC):
     """
 
     has_envelope: ClassVar[bool] = False
+    is_fact: ClassVar[bool] = False
+    is_custom: ClassVar[bool] = False
     grows_with_scale: ClassVar[bool] = False
     nonnegative: ClassVar[bool] = False
     needs_gradients: ClassVar[bool] = False

@@ -98,6 +98,8 @@ class Constrained(Rule):
     factor: float = 1.0
     sign: float = 1.0
 
+    is_custom = True
+
     @property
     def extent(self) -> float:
         return self.factor
@@ -117,6 +119,7 @@ class Pinned(Rule):
     lower: Floats
     upper: Floats
 
+    is_fact = True
     grows_with_scale = True
 
     @property

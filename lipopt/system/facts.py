@@ -51,7 +51,7 @@ class _Rows(NamedTuple):
 
 
 def without_facts(conditions: tuple[Condition, ...]) -> tuple[Condition, ...]:
-    return tuple(each for each in conditions if not isinstance(each.rule, Pinned))
+    return tuple(each for each in conditions if not each.rule.is_fact)
 
 
 def with_fact_rows(system: BellmanSystem) -> BellmanSystem:

@@ -15,7 +15,6 @@ from lipopt.problems import Problem
 from lipopt.refutation.crossing import refute_crossing
 from lipopt.refutation.direct import refute_directly
 from lipopt.results.bounds import Bounds, Side, side_index
-from lipopt.rules.constraints import Constrained
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 from lipopt.solvers.base import Sides, SolverLike
 from lipopt.solvers.lp.solver import Form, require_room
@@ -71,7 +70,7 @@ class BellmanMethod(Method):
 def _built(problem: Problem, like: BellmanSystem | None) -> BellmanSystem:
     """The system of `problem`, once it is sure that each of a user's own constraints says something about it."""
     system = build_system(problem, like)
-    if like is None and any(isinstance(each.rule, Constrained) for each in system.layers[0].conditions):
+    if like is None and any(each.rule.is_custom for each in system.layers[0].conditions):
         from lipopt.formulations.point_value import refuse_void_constraints
 
         require_room(system)

@@ -107,7 +107,7 @@ class WeightSolver:
         final = corrected(system, weights, coefficients)
         sides = [self._proofs(time, imbalance(system, final, time)) for time in range(len(weights))]
         lower, upper, converged = zip(*sides, strict=True)
-        estimate = self._estimated_noise(final, risk) if self.noise.estimated else None
+        estimate = self._estimated_noise(weights, final - weights, risk) if self.noise.estimated else None
         return WeightCertificate(weights, coefficients, rates, (lower, upper), estimate), all(converged)
 
     @cached_property
@@ -233,10 +233,11 @@ class WeightSolver:
         mirrored = cheap_plan(layer.mirrored(), measure, limits.mirrored(), self.runtime, effort)
         return mirrored, plan, not self.runtime.expired()
 
-    def _estimated_noise(self, weights: Floats, risk: float) -> float:
-        sizes = np.abs(weights).sum(axis=0)
+    def _estimated_noise(self, weights: Floats, corrections: Floats, risk: float) -> float:
+        sizes = (np.abs(weights) + np.abs(corrections)).sum(axis=0)
         errors = residuals(self.system, self.nearness.layer, sizes, self.runtime) if sizes.any() else weights
-        return estimated_noise(self.system, weights, errors, self.scales, risk)
+        # Corrections have seen the noise, so theirs is added in full, and is not left to cancel.
+        return sum(estimated_noise(self.system, each, errors, self.scales, risk) for each in (weights, corrections))
 
     def testing_scales(self) -> Floats:
         """Scales for the test of the class: the declared ones, or else half the range of the log's residuals."""

@@ -141,9 +141,12 @@ def _faint_queries(formulation: Formulation, duals: Floats) -> Floats:
     """An objective that pushes on each query which the bound reaches with only a tiny weight."""
     system = formulation.system
     probe = np.zeros(len(formulation.columns))
+    if system.signed:
+        # There, a value without a limit can cancel against another.
+        return probe
     weights = [system.mu, *(system.gamma * layer.successors.weights for layer in system.layers)]
     flows = [system.mu, *(flow[layer.successors.owners] for flow, layer in zip(duals, system.layers, strict=True))]
     for values, weight, flow in zip(formulation.queries, weights, flows, strict=True):
-        faint = (np.abs(weight) < _FAINT_WEIGHT) & (flow != 0)
+        faint = (weight < _FAINT_WEIGHT) & (flow != 0)
         probe[values.columns[faint]] = np.sign(flow[faint])
     return probe

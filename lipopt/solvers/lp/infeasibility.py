@@ -9,7 +9,7 @@ from lipopt._utils.runtime import Runtime
 from lipopt.errors import AssumptionError, SolverError
 from lipopt.formulations.point_value import point_values
 from lipopt.policies.base import Queries
-from lipopt.rules.constraints import Pinned, Spanned
+from lipopt.rules.constraints import Spanned
 from lipopt.solvers.lp.backends.base import Status
 from lipopt.solvers.lp.row_generation import Generation
 from lipopt.system.bellman import BellmanSystem
@@ -26,7 +26,7 @@ def refutation(system: BellmanSystem, weights: Floats, runtime: Runtime) -> Assu
     transitions = _trimmed(system, ranked_rows(weights), runtime)
     rules = (condition.rule for condition in system.layers[0].conditions)
     has_features = any(isinstance(rule, Spanned) and not rule.in_ball for rule in rules)
-    has_facts = any(isinstance(each.rule, Pinned) for each in system.layers[0].conditions)
+    has_facts = any(each.rule.is_fact for each in system.layers[0].conditions)
     return AssumptionError(
         f"The data refute the function class: no function in it meets the Bellman equation at rows "
         f"{listing(transitions)}. Try a wider class (smallest_consistent_constant gives the least constant that "
