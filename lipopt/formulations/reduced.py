@@ -68,7 +68,9 @@ def _add_envelopes(formulation: Formulation, time: int, queries: Values, prefix:
     for condition, rule, limit in smooth_conditions(layer.conditions):
         name = formulation.name(f"{prefix}gradient", time)
         columns = formulation.columns
-        tangents = TangentRows(name, columns, *residuals(condition), rule.metric, -np.inf, rule.constant / 2)
+        tangents = TangentRows(
+            name, columns, *residuals(condition), rule.metric, -np.inf, rule.constant / 2, limited=True
+        )
         columns.lower[tangents.gradients] = -limit
         columns.upper[tangents.gradients] = limit
         formulation.families[formulation.name(f"{prefix}smooth", time)] = tangents

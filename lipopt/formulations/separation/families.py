@@ -306,11 +306,21 @@ class TangentRows(PairFamily):
     """below · d² ≤ head_k + g_k·(x_j − z_k) − tail_j ≤ above · d², with a gradient g_k at each head.
 
     d is the distance from z_k to x_j, and offsets are in the metric's weighted coordinates. Points of two
-    labels give no row. Where both limits are finite, below = −above.
+    labels give no row. Where both limits are finite, below = −above. `limited` says that the caller will limit
+    each coordinate of the gradients, which must then stay those of the metric.
     """
 
     def __init__(
-        self, name: str, columns: Columns, heads: Values, tails: Values, metric: Norm, below: float, above: float
+        self,
+        name: str,
+        columns: Columns,
+        heads: Values,
+        tails: Values,
+        metric: Norm,
+        below: float,
+        above: float,
+        *,
+        limited: bool = False,
     ) -> None:
         super().__init__(heads, tails, metric)
         self._below, self._above = below, above
@@ -321,7 +331,7 @@ class TangentRows(PairFamily):
         self._z, self._x = ((each - x[0])[:, numeric] * scales[numeric] for each in (z, x))
         self._given = z[:, numeric], x[:, numeric], scales[numeric]
         # Convexity is the same in any affine coordinates.
-        convexity = (below, above) in ((-np.inf, 0), (0, np.inf))
+        convexity = not limited and (below, above) in ((-np.inf, 0), (0, np.inf))
         self._axes = _rounder_axes(self._x, x[0, numeric] * scales[numeric]) if convexity else None
         if self._axes is not None:
             self._z, self._x = self._z @ self._axes, self._x @ self._axes
