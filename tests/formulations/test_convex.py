@@ -102,7 +102,7 @@ def test_a_flat_smooth_class_keeps_its_gradient_limit_in_the_metrics_own_axes():
     # With no curvature the rows look like convexity's, for which a thin cloud would be stretched.
     rng = np.random.default_rng(0)
     states = rng.uniform(-1, 1, 12)
-    actions = 0.5 * states + 1e-3 * rng.normal(size=12)
+    actions = 0.5 * states + 1e-5 * rng.normal(size=12)
     data = lipopt.Transitions(states, actions, actions - 0.5 * states, states)
     flat = lipopt.Lipschitz(1.2) & lipopt.Smooth(0.0)
     problem = lipopt.Discounted(data, lambda s: 0.5 * s, [0.0], gamma=0.0, function_class=flat)

@@ -58,6 +58,8 @@ class CellFlows:
         self._servers = servers
         self.masses = np.zeros(len(routes.sites.centres))
         self._moves: dict[Queries, csr_array] = {}
+        self._arrivals: dict[Queries, csr_array] = {}
+        self._steps: dict[Queries, csr_array] = {}
         self._solve: Callable[[Floats], Floats] | None = None
 
     def count(self, first: int, cells: Indices, planned: Floats) -> None:
@@ -72,11 +74,10 @@ class CellFlows:
             if len(queries):
                 moves = members @ routes[first : first + len(planned)]
                 self._moves[queries] = self._moves[queries] + moves if queries in self._moves else moves
-        self._per_mass = np.divide(self._system.gamma, self.masses, out=np.zeros(count), where=self.masses > 0)
-        self._arrivals = {
-            queries: moves.multiply(self._per_mass[:, None]).T.tocsr() for queries, moves in self._moves.items()
-        }
-        self._steps = {queries: (self._servers.T @ arrivals).tocsr() for queries, arrivals in self._arrivals.items()}
+        per_mass = np.divide(self._system.gamma, self.masses, out=np.zeros(count), where=self.masses > 0)
+        for queries, moves in self._moves.items():
+            self._arrivals[queries] = csr_array(moves.multiply(per_mass[:, None]).T)
+            self._steps[queries] = csr_array(self._servers.T @ self._arrivals[queries])
         if self._system.discounted and self._steps:
             self._solve = linear_solver(eye_array(count, format="csr") - self._steps[self._system.layers[0].successors])
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.runtime import Runtime
+from lipopt.methods.weighting.estimation import effective_count
 from lipopt.methods.weighting.weights.design import Design, DesignFit, Schedule
 from lipopt.methods.weighting.weights.flows import CellFlows, Routes
 from lipopt.methods.weighting.weights.nearness import Nearness
@@ -127,7 +128,8 @@ def _even_weights(system: BellmanSystem, rows: int) -> Floats:
 class _Stage:
     """One design, fitted to the rows before `first`, and its weights for the rows from there to `stop`.
 
-    The design is for `weighted` rows in all. `guide` (layers, some rows) shows where the policy's flow runs.
+    The design is for `weighted` rows in all. `guide` (layers, some rows) shows where the policy's flow runs. A
+    number of `cells` is given only where every anchor is in view, so that nothing is guessed and nothing repaired.
     """
 
     def __init__(
@@ -146,16 +148,18 @@ class _Stage:
         self._stop = stop
         self._copies = max(weighted, 1) / first
         system = replace(task.system, start_weights=task.known_starts(first))
-        sizes = np.abs(guide).sum(axis=0)
-        useful = sizes.sum() ** 2 / (sizes @ sizes) / len(sizes) if sizes.any() else 1.0
         pool = first if cells else min(first, _POOL)
-        count = cells or int(np.clip(max(math.sqrt(useful * pool), useful * pool / _ROWS_PER_CELL), *_CELLS))
-        chosen = choose_sites(system, task.nearness.layer, guide, count, useful * first, task.runtime)
-        self._routes = Routes(system, task.nearness.layer, chosen, stop, task.runtime)
+        useful_share = effective_count(np.abs(guide).sum(axis=0)) / guide.shape[1]
+        useful = useful_share * pool
+        count = cells or int(np.clip(max(math.sqrt(useful), useful / _ROWS_PER_CELL), *_CELLS))
+        sites = choose_sites(system, task.nearness.layer, guide, count, useful_share * first, task.runtime)
+        self._routes = Routes(system, task.nearness.layer, sites, stop, task.runtime)
+
         copies = max(weighted, 1) / pool
-        markup = 1.0 if cells else _UNREPAIRED + _FEW_ROWS / (useful * pool)
+        markup = 1.0 if cells else _UNREPAIRED + _FEW_ROWS / useful
         fit = DesignFit(self._routes, task.nearness, pool, copies, lambda planned: markup * task.price(planned, copies))
         self.design = fit(self._starts(first), schedule, earlier)
+
         self._planned = self.design.weights(system.anchors[:stop], task.runtime)
         self._cells = self.design.cells(system.anchors[:stop], self._planned > 0, task.runtime)
         self._flows = CellFlows(self._routes, self.design.servers)
@@ -175,9 +179,8 @@ class _Stage:
         """Give this stage's rows their weights, batch by batch. Each aims to cancel the imbalance so far."""
         flows = self._flows
         done = counted = self._first
-        earlier = self.design.cells(
-            self._task.system.anchors[:done], np.count_nonzero(weights[:, :done], axis=0) > 0, self._task.runtime
-        )
+        weighted = np.count_nonzero(weights[:, :done], axis=0) > 0
+        earlier = self.design.cells(self._task.system.anchors[:done], weighted, self._task.runtime)
         left_over = flows.change(0, earlier, weights[:, :done])
         while done < self._stop:
             if done >= _RECOUNT * counted:
