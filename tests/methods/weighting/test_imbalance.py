@@ -12,6 +12,9 @@ from support.systems import holds
 
 import lipopt
 from lipopt import VerificationError, verify
+from lipopt.geometry.points import Points
+from lipopt.methods.weighting.imbalance.measure import Measure
+from lipopt.methods.weighting.imbalance.plans import gathered
 
 LIPSCHITZ = lipopt.Lipschitz(2.0)
 CLASSES = {
@@ -179,3 +182,10 @@ def test_over_many_steps_the_intervals_are_subtracted():
     assert comparison.difference("best", "down").lower == pytest.approx(
         comparison["best"].lower - comparison["down"].upper
     )
+
+
+@pytest.mark.parametrize(("metric", "slopes"), [(lipopt.Euclidean(), 2**-0.5), (lipopt.Manhattan(), 1.0)])
+def test_gathering_pays_for_the_steepest_plane_of_the_class(metric, slopes):
+    layer = lipopt.solve(linear(lipopt.Lipschitz(1, metric) & lipopt.Smooth(0.0), 10)[0], check=False).system.layers[0]
+    measure = Measure(Points(np.array([[1.0, 1.0], [0.0, 0.0]]), 1), np.array([1.0, -1.0]), 2.0)
+    assert gathered(layer, measure, np.zeros(2, int))[1] == pytest.approx(2 * slopes)

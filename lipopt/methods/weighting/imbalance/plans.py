@@ -124,8 +124,17 @@ def gathered(layer: Layer, measure: Measure, cells: Indices) -> tuple[Measure, f
     )
     if not np.isfinite(offsets).all():
         return coarse, np.inf
-    first_order = smooth.gradient_limit * np.linalg.norm(by_cell(measure.masses, offsets), axis=1).sum()
+    first_order = _along_gradients(layer, smooth, by_cell(measure.masses, offsets))
     second_order = smooth.rule.constant / 2 * (sizes * np.einsum("kc,kc->k", offsets, offsets)).sum()
     before, after = (each.masses * smooth.condition.offset(each.points) for each in (measure, coarse))
     rounding = _SUM_ROUNDING * (np.abs(before).sum() + np.abs(after).sum())
     return coarse, float((first_order + second_order) * (1 + 1e-9) + before.sum() - after.sum() + rounding)
+
+
+def _along_gradients(layer: Layer, smooth: SmoothCondition, moments: Floats) -> float:
+    """The most that gradients can make of `moments` (cells, d). Only a partner in the same norm limits their length."""
+    metric = smooth.rule.metric
+    partners = (cost for each, cost in layer.costs if each.baselines == smooth.condition.baselines)
+    length = min((cost.slope_in(metric) for cost in partners if cost.measured_in == metric), default=np.inf)
+    by_length = float(times(length, np.linalg.norm(moments, axis=1).sum()))
+    return min(by_length, smooth.gradient_limit * float(np.abs(moments).sum()))
