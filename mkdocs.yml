@@ -22,6 +22,7 @@ nav:
       - Analysis: guide/analysis.md
       - Plots: guide/plots.md
       - Verification: guide/verification.md
+      - Saved proofs: guide/saved-proofs.md
       - Extending: guide/extending.md
       - Performance: performance.md
   - Theory:
@@ -35,6 +36,7 @@ nav:
       - lipopt.plot: api/plot.md
       - lipopt.testing: api/testing.md
       - lipopt.certificates: api/certificates.md
+      - The format of a saved proof: proof-format.md
       - Glossary: glossary.md
   - For contributors: development.md
 

@@ -59,6 +59,7 @@ from lipopt.problems import Discounted, FiniteHorizon, Problem
 from lipopt.results.bounds import Bounds, Interval
 from lipopt.results.dual_table import DualTable
 from lipopt.results.extremal import Extremal
+from lipopt.results.saved import SavedBounds, load_bounds
 from lipopt.results.verification import Verification
 from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 from lipopt.solvers.reach.solver import Reach
@@ -123,6 +124,7 @@ __all__ = [
     "Residual",
     "Rows",
     "Sampled",
+    "SavedBounds",
     "Sensitivity",
     "SideResult",
     "Smooth",
@@ -151,6 +153,7 @@ __all__ = [
     "from_torch",
     "influence",
     "load",
+    "load_bounds",
     "optimal_value_bounds",
     "plot",
     "raise_until_uncrossed",

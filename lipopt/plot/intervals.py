@@ -12,6 +12,7 @@ from lipopt.analysis.sensitivity import Sensitivity
 from lipopt.errors import InputError
 from lipopt.plot.style import BLUE, GREEN, GREY, RED, axes, band, expect, finish, mark_truth, plain_log_scale
 from lipopt.results.bounds import Bounds
+from lipopt.results.saved import SavedBounds
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -23,10 +24,14 @@ _OUTLYING_WIDTH = 10
 
 
 def convergence(
-    bounds: Bounds, *, truth: float | None = None, label: str | None = "interval", ax: "Axes | None" = None
+    bounds: Bounds | SavedBounds,
+    *,
+    truth: float | None = None,
+    label: str | None = "interval",
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Both bounds after each iteration of the solver. Every one of them is valid."""
-    lower, upper = expect(bounds, Bounds, "solve").history
+    lower, upper = _solved(bounds).history
     ax = axes(ax)
     band(ax, np.arange(len(lower)), lower, upper, label, marker="." if len(lower) <= _MOST_MARKERS else None)
     if ax.get_xscale() == "linear":
@@ -36,14 +41,18 @@ def convergence(
 
 
 def sample_size(
-    results: Iterable[Bounds], *, truth: float | None = None, label: str | None = "interval", ax: "Axes | None" = None
+    results: Iterable[Bounds | SavedBounds],
+    *,
+    truth: float | None = None,
+    label: str | None = "interval",
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Intervals against the rows that each was solved from. Those of one size are averaged, and dots show each."""
-    listed = [results] if isinstance(results, Bounds) else results
-    solved = [expect(bounds, Bounds, "solve") for bounds in listed]
+    listed = [results] if isinstance(results, Bounds | SavedBounds) else results
+    solved = [_solved(bounds) for bounds in listed]
     if not solved:
         raise InputError("sample_size needs a list of one or more results of solve.")
-    rows = np.array([len(bounds.problem.data) for bounds in solved])
+    rows = np.array([each.rows if isinstance(each, SavedBounds) else len(each.problem.data) for each in solved])
     ends = np.array([(bounds.lower, bounds.upper) for bounds in solved])
     sizes = np.unique(rows)
     lower, upper = np.array([ends[rows == size].mean(axis=0) for size in sizes]).T
@@ -113,6 +122,10 @@ def comparison(result: Comparison, *, truth: Mapping[str, float] | None = None, 
     ax.set_yticks(range(len(names)), list(map(str, names)), parse_math=False)
     ax.set_ylim(-0.6, len(names) - 0.4)
     return finish(ax, "return", "")
+
+
+def _solved(bounds: Bounds | SavedBounds) -> Bounds | SavedBounds:
+    return bounds if isinstance(bounds, SavedBounds) else expect(bounds, Bounds, "solve")
 
 
 def _view(ends: Floats, truths: list[float]) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """The result of a solve, whichever kind of proof is behind it."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -159,6 +160,27 @@ class Bounds(ABC):
         lower, upper = interval_of_sides(self.problem, -self.lower, self.upper, margin)
         left = max(0.0, confidence - self.problem.risk)
         return replace(self, lower=lower, upper=upper, confidence=left, population_margin=margin)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the log, the assumptions and the proof to one file, which replaces any other at `path`.
+
+        `python -m lipopt.check FILE` checks it without the solvers, and `load_bounds` reads it. The same check
+        runs here first, so a file appears whole and valid or not at all.
+        """
+        from lipopt.saving.file import write_proof
+
+        if self.confidence == 0:
+            raise InputError("These bounds have confidence 0, so there is no proof to save.")
+        record = {"claim": (self.lower, self.upper), **self._record()}
+        if self.population_margin is not None and self.confidence is not None:
+            record["population_risk"] = 1 - self.confidence - self.problem.risk
+        write_proof(
+            record | {"converged": bool(self.converged), "history": np.array(self.history), "summary": str(self)}, path
+        )
+
+    def _record(self) -> dict[str, Any]:
+        """The problem and its proof, in the terms of the saved format."""
+        self._unsupported("save", "The format has no such kind of proof.")
 
     def _q_bounds(self, states: Floats, actions: Floats, time: int) -> Interval:
         self._unsupported("q_bounds", "Use value_bounds.")

@@ -218,6 +218,11 @@ class BellmanBounds(Bounds):
         alone = replace(system, layers=system.layers[time:], starts=starts, start_weights=np.ones(1), start_slack=0.0)
         return self.solver.solve(alone).bound
 
+    def _record(self) -> dict[str, Any]:
+        from lipopt.saving.bellman import bellman_record
+
+        return bellman_record(self.problem, self.system, self.sides)
+
     def _details(self) -> list[str]:
         notes = list(dict.fromkeys(note for side in self.sides for note in side.notes))
         if self.width == math.inf:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -83,6 +84,11 @@ class ReachBounds(Bounds):
             graph = self.solver.find_graph(reach, runtime).certificate
             require_logged_actions(self.problem, graph)
             return _interval(proven_values(reach, graph, runtime.map)[:, : len(states)])
+
+    def _record(self) -> dict[str, Any]:
+        from lipopt.saving.graph import graph_record
+
+        return graph_record(self.problem, self.graph)
 
     def _details(self) -> list[str]:
         search = self.search

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -116,6 +117,11 @@ class RandomBounds(Bounds):
         if noise and noise.estimated:
             return f"approximately, {super()._guarantee()}, since the size of the noise was estimated from the log"
         return f"{super()._guarantee()} at any number of rows"
+
+    def _record(self) -> dict[str, Any]:
+        from lipopt.methods.weighting.record import weights_record
+
+        return weights_record(self.problem, self.system, self.proof)
 
     def _details(self) -> list[str]:
         noise = self.noise_width

@@ -1,0 +1,123 @@
+"""A Bellman system as layers of numbered points, to which each kind of proof adds its own part."""
+
+from functools import cached_property
+
+import numpy as np
+
+from lipopt import check
+from lipopt._utils.arrays import Indices
+from lipopt._utils.rows import equal_rows
+from lipopt.check import Record
+from lipopt.data.noise import Noise
+from lipopt.geometry.points import Points
+from lipopt.policies.base import Queries
+from lipopt.problems import Problem
+from lipopt.rules.base import Condition
+from lipopt.saving.conditions import Pairs, condition_records
+from lipopt.saving.problem import problem_record
+from lipopt.system.bellman import BellmanSystem
+from lipopt.system.facts import with_fact_rows
+
+# The checker's slack may pass the solver's by this part of it, which is far within the checker's tolerance.
+_SLACK_ROUNDING = 1e-9
+
+
+class Table:
+    """The points of one layer: the log's rows, the known points, the starts' queries and the arriving queries."""
+
+    def __init__(self, system: BellmanSystem, time: int) -> None:
+        self.time = time
+        self.logged = system.logged
+        self._system = system
+        self.starts = None if time else system.starts
+        follows = system.gamma and (time or system.discounted)
+        self.arrivals = system.layers[max(time - 1, 0)].successors if follows else None
+        self.sides: list[Record] = [{}, {}]
+        self.pairs: Pairs = []
+        self.extra: Record = {}
+
+    @property
+    def conditions(self) -> tuple[Condition, ...]:
+        return self._system.layers[self.time].conditions
+
+    def points(self) -> Points:
+        """They are not kept, since a long horizon's would not fit."""
+        sets = [self._system.anchors, *(each.points for each in (self.starts, self.arrivals) if each is not None)]
+        return Points(np.concatenate([each.joined for each in sets]), self._system.anchors.state_dims)
+
+    def first(self, name: str) -> int:
+        """The number of the first of the "starts" or "arrivals"."""
+        return len(self._system.anchors) + (len(self.starts or ()) if name == "arrivals" else 0)
+
+    @cached_property
+    def same(self) -> Indices:
+        """The first point that equals each."""
+        firsts, groups = equal_rows(self.points().joined)
+        return firsts[groups]
+
+    def numbers(self, points: Points) -> Indices:
+        """The number of each of `points`, all of which are in the table."""
+        own = self.points().joined
+        firsts, groups = equal_rows(np.concatenate([own, points.joined]))
+        return firsts[groups[len(own) :]]
+
+    def record(self, problem: Problem) -> Record:
+        system, known = self._system, slice(self.logged, None)
+        sides = ((system.layers[self.time].mirrored(), -1), (system.layers[self.time], 1))
+        record = {
+            "conditions": condition_records(problem, self.time, self.conditions, self.points(), self.pairs),
+            "known_points": system.anchors.joined[known],
+            "known_limits": np.array([system.rewards[known] + sign * each.slack[known] for each, sign in sides]),
+            "sides": self.sides,
+        }
+        for name, queries in (("starts", self.starts), ("arrivals", self.arrivals)):
+            if queries is not None:
+                record[name] = _queries(queries)
+        return record | self.extra
+
+
+def tables_of(system: BellmanSystem) -> list[Table]:
+    with_facts = with_fact_rows(system.stated)
+    return [Table(with_facts, time) for time in range(len(system.layers))]
+
+
+def system_record(problem: Problem, system: BellmanSystem, kind: str, tables: list[Table]) -> Record:
+    """The record of `problem`, once the proofs are in its `tables`."""
+    data = problem.data
+    rounding = data.generous_rounding if system.generous else data.rounding.not_covered_by(problem.bounded_noise)
+    record = problem_record(problem, kind, rounding if system.rounding else Noise())
+    record["layers"] = [table.record(problem) for table in tables]
+    _state_underived_slack(record, system.stated)
+    return record
+
+
+def exceeds(derived: check.Array, used: check.Array) -> bool:
+    """Whether what the checker derives is more than the solver used, so that the file has to state the latter."""
+    return bool(np.any(derived > used * (1 + _SLACK_ROUNDING)))
+
+
+@np.errstate(all="ignore")
+def _state_underived_slack(record: Record, system: BellmanSystem) -> None:
+    if not system.start_slack and not any(layer.slack.any() for layer in system.layers):
+        return
+    for layer in check.Problem(record).layers():
+        slack = system.layers[layer.time].slack
+        rounding = system.rounding[layer.time] if system.rounding else 0.0
+        if exceeds(layer.derived("rounding_slack").high, rounding):
+            layer.record["rounding_slack"] = rounding
+        if exceeds(layer.derived("noise_slack").high + rounding, slack):
+            layer.record["noise_slack"] = np.maximum(slack - rounding, 0.0)
+        if not layer.time and exceeds(layer.derived("start_slack").high, system.start_slack):
+            layer.record["start_slack"] = system.start_slack
+
+
+def _queries(queries: Queries) -> Record:
+    record: Record = {"owners": queries.owners, "actions": queries.points.actions}
+    if not queries.single:
+        record["weights"] = queries.weights
+    if (spread := queries.displacement) is not None:
+        record |= {
+            "spread": np.stack(np.broadcast_arrays(spread.mean, spread.rms, spread.reach)),
+            "share": queries.share,
+        }
+    return record
