@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from support.random_systems import noisy_synthetic
+from support.stepping import spring
+from support.systems import REGULATOR, regulator, synthetic
 
 import lipopt
 from lipopt import check
 from lipopt.saving.file import encoded
-from support.random_systems import noisy_synthetic
-from support.stepping import spring
-from support.systems import REGULATOR, regulator, synthetic
 
 FILES = Path(__file__).parents[1] / "saving" / "files"
 
