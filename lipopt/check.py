@@ -357,6 +357,7 @@ class Move(NamedTuple):
     rms: Array
     reach: Array
     turn: Array = 0
+    centred: bool = False
 
 
 class Queries:
@@ -378,7 +379,9 @@ class Queries:
             self.chances = weights / weights.sum(self.owners, self.count)[self.owners]
         self.spread = None
         if "spread" in record:
-            self.spread = Move(*floats(record, "spread", 3, None, self.points.shape[1], least=0, most=INF))
+            mean, rms, reach = floats(record, "spread", 3, None, self.points.shape[1], least=0, most=INF)
+            require(len(mean), "a spread is empty")
+            self.spread = Move(mean, rms, reach, centred=bool(record.get("centred")))
             self.share = floats(record, "share", least=0)
             problem.trust(f"the recorded spread of the policy around those actions, with {shown(record, 'share')}")
 
@@ -537,15 +540,19 @@ class Condition:
     def variation(self, at: Array, move: Move) -> Array:
         """Upper bounds on the mean change of Q from the points `at`. Every modulus here is concave."""
         known = self.baseline is None or self.baseline_slopes
-        if self.rule in ("recorded", "tangent") or "features" in self.record or not known:
+        if self.rule == "recorded" or "features" in self.record or not known:
             return np.full(len(at), INF)
-        rows = np.arange(len(at)) % len(move.mean)
-        lengths = self.displaced(move)
-        if self.factors is None:
-            change = np.broadcast_to(self.modulus(lengths, at, lengths), len(move.mean))[rows]
+        if self.rule == "tangent":
+            # A tangent does not change, on average, over an offset of mean 0.
+            length = norm([Span(each) * weight for each, weight in zip(move.rms.T, self.weights, strict=True)], 2)
+            bent = np.where(move.centred & (length.high < INF), (length * length * abs(self.bends)).high, INF)
+            change = np.resize(bent, len(at))
+        elif self.factors is None:
+            lengths = self.displaced(move)
+            change = np.resize(self.modulus(lengths, at, lengths), len(at))
         else:
-            farthest = self.displaced(Move(move.reach, move.reach, move.reach, move.turn))
-            mean, most = ([Span(np.resize(x.high, len(at))) for x in each] for each in (lengths, farthest))
+            moves = move, Move(move.reach, move.reach, move.reach, move.turn)
+            mean, most = ([Span(np.resize(x.high, len(at))) for x in self.displaced(each)] for each in moves)
             change = self.modulus(mean, at, most)
         return sum((Span(each.variation(at, move)) for each in self.baseline_slopes), Span(change)).high
 
@@ -763,9 +770,7 @@ class Imbalance:
         low = np.where(faint & (within.low < -FAR * sizes), np.minimum(within.high, 0) - sizes, within.low)
         high = np.where(faint & (within.high > FAR * sizes), np.maximum(within.low, 0) + sizes, within.high)
         if np.any((low != within.low) & (masses.low < 0) | (high != within.high) & (masses.high > 0)):
-            self.problem.trust(
-                f"that Q's size is at most {self.size:.3g}, which prices only the rounding of the weights"
-            )
+            self.problem.trust(f"a size of {self.size:.3g} for Q and its class's variables, which prices only rounding")
         self.paid += (masses * Span(low, high)).sum()
 
     def bound(self) -> Span:
@@ -1026,6 +1031,9 @@ class Graph:
         require(holds(self.nodes[first], Span(problem.starts)), "the first nodes are not the starts")
         require(np.diff(self.owners) >= 0, "the branches are not in order")
         require(holds(self.domain, self.nodes)[self.owners], "a step begins outside the domain")
+        # Any other state in the graph is the end of a step, which keeps off the edges.
+        starting = self.owners[self.owners < len(problem.starts)]
+        require(holds_strictly(self.domain, self.nodes[starting]), "a step begins on an edge of the domain")
         problem.trust("that the recorded boxes of actions and their chances hold all that the policy does in a node")
         if self.known_rewards is not None:
             problem.trust("the recorded rewards that a user's function gave")

@@ -116,8 +116,7 @@ def _queries(queries: Queries) -> Record:
     if not queries.single:
         record["weights"] = queries.weights
     if (spread := queries.displacement) is not None:
-        record |= {
-            "spread": np.stack(np.broadcast_arrays(spread.mean, spread.rms, spread.reach)),
-            "share": queries.share,
-        }
+        record["spread"] = np.stack(np.broadcast_arrays(spread.mean, spread.rms, spread.reach))
+        record["centred"] = bool(spread.centred)
+        record["share"] = queries.share
     return record

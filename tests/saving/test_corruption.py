@@ -225,6 +225,13 @@ def test_a_graph_must_hold_every_path(edit, fault, path, capsys):
     assert fault in refusal(proofs.forge(record, path), capsys)
 
 
+def test_a_start_on_the_domains_edge_takes_no_step(path, capsys):
+    record = proofs.editable(proofs.kept("reach"))
+    record["graph"]["nodes"] = record["graph"]["nodes"].clip(max=1.5)
+    record["step"]["domain"] = np.array([[-np.inf], [1.5]])
+    assert "on an edge" in refusal(proofs.forge(record, path), capsys)
+
+
 @pytest.mark.parametrize("kind", proofs.KINDS)
 def test_a_narrower_claim_is_refused_or_not_repeated(kind, path, capsys):
     record = proofs.editable(proofs.kept(kind))

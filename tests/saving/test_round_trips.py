@@ -102,7 +102,8 @@ def test_what_cannot_be_derived_is_named(name, path):
 @pytest.mark.parametrize("seed", range(24))
 def test_mixed_features(seed, path):
     smooth = "smooth" in scenarios.CLASSES[seed % len(scenarios.CLASSES)]
-    agrees(lipopt.solve(scenarios.random_case(seed)[1], solver="lp" if smooth else "auto"), path, exact=seed < 8)
+    bounds = lipopt.solve(scenarios.random_case(seed)[1], solver="lp" if smooth else "auto")
+    assert "slack" not in agrees(bounds, path, exact=seed < 8)
 
 
 @pytest.mark.parametrize("name", scenarios.MEMBERS)
