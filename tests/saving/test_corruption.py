@@ -225,6 +225,12 @@ def test_a_graph_must_hold_every_path(edit, fault, path, capsys):
     assert fault in refusal(proofs.forge(record, path), capsys)
 
 
+def test_mass_cancels_only_between_equal_points(path, capsys):
+    record = proofs.editable(proofs.kept("duals"))
+    record["layers"][0]["same"][:] = 0
+    assert "points that differ" in refusal(proofs.forge(record, path), capsys)
+
+
 def test_a_start_on_the_domains_edge_takes_no_step(path, capsys):
     record = proofs.editable(proofs.kept("reach"))
     record["graph"]["nodes"] = record["graph"]["nodes"].clip(max=1.5)
