@@ -44,6 +44,8 @@ _LEAST_SCALE = 1e-3
 _VARIANCE_PRICE = 1.6
 # The imbalance that noise leaves adds about this much to the cost that the design foresees.
 _FORESEEN_COST = 1.3
+# Repairs, and the narrower designs of later stages, make Σ w² about this many times what the pilot foretells.
+_REPAIRS = 1.5
 
 
 def choose_solver(solver: SolverLike | None, system: BellmanSystem) -> SolverOptions:
@@ -119,6 +121,10 @@ class WeightSolver:
         return _sees_all(self.problem, self.noise)
 
     @cached_property
+    def _spanned(self) -> bool:
+        return any(each.rule.is_span for each in self.system.layers[0].conditions)
+
+    @cached_property
     def _pilot(self) -> int:
         return len(self.system.anchors) if self._sees_all else pilot_rows(self.order.planned_rows())
 
@@ -156,7 +162,7 @@ class WeightSolver:
         )
         if not self._sees_all:
             weights, pilot = predictable_weights(task)
-            return weights, self._rates(pilot, risk, may_read_rewards=True)
+            return weights, self._rates(pilot, risk, from_pilot=True)
         by_levels = self.problem.one_step and all(
             each.rule.cost and each.rule.mirrored() == each.rule for each in system.layers[0].conditions
         )
@@ -164,7 +170,7 @@ class WeightSolver:
         weights, pilot = independent_weights(task) if best is None else (best, Pilot(best, 1.0, 0.0))
         # Corrections see only anchors here, and so can be part of the weights.
         weights = corrected(system, weights, self._coefficients(weights, risk, free=True))
-        return weights, self._rates(replace(pilot, weights=weights), risk, may_read_rewards=False)
+        return weights, self._rates(replace(pilot, weights=weights), risk, from_pilot=False)
 
     def _quantile(self, risk: float) -> float:
         from scipy.special import ndtri
@@ -186,7 +192,7 @@ class WeightSolver:
             return min(price, _VARIANCE_PRICE * quantile * deviation * math.sqrt(planned @ planned / planned.sum()))
         return price
 
-    def _rates(self, pilot: Pilot, risk: float, may_read_rewards: bool) -> Rates:
+    def _rates(self, pilot: Pilot, risk: float, from_pilot: bool) -> Rates:
         system = self.system
         weights = pilot.weights
         if not weights.any():
@@ -198,19 +204,19 @@ class WeightSolver:
             span = layer.high - layer.low
             sizes = weights.sum(axis=0)
             mean = pilot.copies * float(sizes @ system.rewards[: len(sizes)])
-            doubt = span * math.sqrt(pilot.copies * sizes.max()) / 2 if may_read_rewards else math.inf
+            doubt = span * math.sqrt(pilot.copies * sizes.max()) / 2 if from_pilot else math.inf
             cost = _FORESEEN_COST * pilot.mean_cost * pilot.copies * float(sizes.sum())
             variance = largest_variance(layer.low, layer.high, mean - doubt, mean + doubt) + span * cost
         scales = np.where(self.scales < math.inf, self.scales, self.typical_scales)
-        return best_rates(weights, scales, spans_of(system), variance, risk, pilot.copies)
+        copies = pilot.copies * (_REPAIRS if from_pilot else 1.0)
+        return best_rates(weights, scales, spans_of(system), variance, risk, copies)
 
     def _coefficients(self, weights: Floats, risk: float, free: bool = False) -> Floats:
         """Corrections to `weights`, unless their noise would cost more than leaving the imbalance to the range."""
         system = self.system
         coefficients, mended = balancing_coefficients(system, weights)
-        spanned = any(each.rule.is_span for each in system.layers[0].conditions)
         span = float(spans_of(system).max())
-        if spanned or span == math.inf:
+        if self._spanned or span == math.inf:
             return coefficients
         noise = correction_noise(system, weights, coefficients, self.typical_scales, risk * RISK_SHARE)
         worthwhile = noise / (2 if free or self.noise.estimated else 1) < mended * span / 2
@@ -236,8 +242,9 @@ class WeightSolver:
     def _estimated_noise(self, weights: Floats, corrections: Floats, risk: float) -> float:
         sizes = (np.abs(weights) + np.abs(corrections)).sum(axis=0)
         errors = residuals(self.system, self.nearness.layer, sizes, self.runtime) if sizes.any() else weights
-        # Corrections have seen the noise, so theirs is added in full, and is not left to cancel.
-        return sum(estimated_noise(self.system, each, errors, self.scales, risk) for each in (weights, corrections))
+        # Corrections have seen the noise. Those along features are large, so theirs is added in full.
+        parts = (weights, corrections) if self._spanned else (weights + corrections,)
+        return sum(estimated_noise(self.system, each, errors, self.scales, risk) for each in parts)
 
     def testing_scales(self) -> Floats:
         """Scales for the test of the class: the declared ones, or else half the range of the log's residuals."""

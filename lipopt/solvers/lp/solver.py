@@ -105,7 +105,8 @@ class LP(Solver):
         if relaxation is None:
             return solve_envelope(system, form, self.tol, runtime, self.backend)
         formulation = FORMS[form](system)
-        has_envelope = bool(system.layers[0].envelopes)
+        # An envelope bounds Q from above only, which says nothing of a start with a negative weight.
+        has_envelope = bool(system.layers[0].envelopes) and not system.signed
         known = None
         if has_envelope and self.time_limit is not None:
             # The envelope is far quicker, and the answer at the time limit should be no wider than it.

@@ -189,3 +189,12 @@ def test_gathering_pays_for_the_steepest_plane_of_the_class(metric, slopes):
     layer = lipopt.solve(linear(lipopt.Lipschitz(1, metric) & lipopt.Smooth(0.0), 10)[0], check=False).system.layers[0]
     measure = Measure(Points(np.array([[1.0, 1.0], [0.0, 0.0]]), 1), np.array([1.0, -1.0]), 2.0)
     assert gathered(layer, measure, np.zeros(2, int))[1] == pytest.approx(2 * slopes)
+
+
+@pytest.mark.parametrize("seconds", [0, 100])
+def test_a_time_limit_on_the_lp_leaves_a_valid_interval(seconds):
+    problem, truth = linear(LIPSCHITZ, 60, value_range=(-9, 9))
+    bounds = lipopt.solve(problem, lipopt.LP(time_limit=seconds))
+    assert holds(bounds, truth)
+    assert bounds.converged == bool(seconds)
+    assert verify(bounds, "certificate").valid

@@ -31,11 +31,11 @@ _STALLED = 0.9
 # Where Q has no range, mass that is left over costs this many times the dearest arc.
 _UNLIMITED = 1e4
 _TOLERANCE = 1e-11
-# The steps of the simplex method for one plan, about a second's worth, and what a search for arcs costs a point.
-EFFORT = 100_000_000
+# The steps of the simplex method for one plan, a few seconds' worth, and what a search for arcs costs a point.
+EFFORT = 200_000_000
 _EFFORT_PER_SEARCH = 100
 # Below this many steps a point, the method does not get far enough to pay for its start.
-_LEAST_EFFORT = 2000
+_LEAST_EFFORT = 4000
 # Past so many points, the search ends at a round that changes the cost by less than this part.
 _SOLVED_EXACTLY = 1000
 _SETTLED = 5e-3

@@ -33,11 +33,11 @@ _MOST_REPAIR = 1.8
 # and more make its share of the rows a noisier guess.
 _CELLS = (4, 1000)
 # In a large log, a cell needs no more rows than this.
-_ROWS_PER_CELL = 40
+_ROWS_PER_CELL = 80
 # The imbalance that batches cannot repair shrinks as the noise does, and so raises its price by this factor.
-_UNREPAIRED = 1.5
+_UNREPAIRED = 1.25
 # So does fitting a design to few rows with weight: at this many, by the noise's own price again.
-_FEW_ROWS = 60
+_FEW_ROWS = 110
 # More rows than this tell a design little more.
 _POOL = 60_000
 _QUICK = Schedule((0.1, 0.1), 8, 1.5)
