@@ -67,7 +67,7 @@ def ours(problem, truth):
 
 def widths(options):
     for name, case in WIDTHS.items():
-        report(name, [ours(*case(seed)) for seed in options.range(25 if "10,000" in name else 7)])
+        report(name, [ours(*case(seed)) for seed in options.range(60 if "10,000" in name else 12)])
     if options.job_training:
         print(f"| job training | {lipopt.solve(job_training(options.job_training)).width:.4g} | | | |")
 

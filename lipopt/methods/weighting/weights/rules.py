@@ -21,14 +21,14 @@ _STAGES = (0.02, 0.06, 0.17, 0.45)
 # A small log needs a larger part as its pilot: this many times the square root of its size, up to a quarter.
 _PILOT_ROOTS = 5
 # Sites go where the flow is planned to, but this part of it is spread over all rows, so that new ground is found.
-_EXPLORED = 0.05
+_EXPLORED = 0.02
 # A batch is at most this part of the rows that remain, so that later ones can repair what its noise upsets.
 _BATCH = 0.1
 _LAST_BATCH = 20
 # The chain on the cells is counted again when the log has grown by this factor.
 _RECOUNT = 1.3
 # No cell's weights are raised by more than this over their plan. Beyond it, the imbalance is cheaper than the noise.
-_MOST_REPAIR = 1.8
+_MOST_REPAIR = 1.7
 # Cells number the square root of the rows with weight, within these limits. Fewer leave more imbalance within each,
 # and more make its share of the rows a noisier guess.
 _CELLS = (4, 1000)
@@ -40,7 +40,7 @@ _UNREPAIRED = 1.25
 _FEW_ROWS = 110
 # More rows than this tell a design little more.
 _POOL = 60_000
-_QUICK = Schedule((0.1, 0.1), 8, 1.5)
+_QUICK = Schedule((0.1, 0.04), 10, 3.0)
 _FIRST = Schedule((0.1,) * 3, 8, 1.5)
 # With every anchor in view there is no guessing, so the cells are as many as can be solved for.
 _INDEPENDENT_CELLS = 2500
