@@ -14,8 +14,8 @@ LONG_SOLVE = """
     import os, signal, threading, time
     import numpy as np, lipopt, {module}
 
-# A job in the background inherits a deaf ear for Ctrl-C.
-signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A job in the background inherits a deaf ear for Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     rng = np.random.default_rng(0)
     states = rng.uniform(-1, 1, ({rows}, 6))
     following = np.roll(states[:, :5], 1, 0) / 2
