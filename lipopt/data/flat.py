@@ -27,7 +27,7 @@ def flat_steps(
     closed: Flags | None = None,
     numbering: Numbering = Numbering(),  # noqa: B008
 ) -> Steps:
-    """Runtime out the episodes of rows in time order."""
+    """Work out the episodes of rows in time order."""
     count = len(actions)
     if count == 0:
         raise InputError(f"{actions.name} has no rows. A log needs at least one transition.")

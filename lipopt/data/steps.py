@@ -19,6 +19,7 @@ UNKNOWN_ENDING = "unknown ending"
 LOG_STOPS = "log stops"
 AFTER_TERMINATION = "after termination"
 RESET_STEP = "reset step"
+POSSIBLE_RESET = "possible reset"
 MISPLACED_FLAG = "misplaced terminal flag"
 NO_HISTORY = "no history"
 
@@ -28,6 +29,7 @@ EXPLANATIONS = {
     LOG_STOPS: "nothing shows that the episode ended where the log does; terminated= flags can say so",
     AFTER_TERMINATION: "logged after the episode had terminated",
     RESET_STEP: "a vector environment's reset, which is not a step of the system",
+    POSSIBLE_RESET: 'an unmarked time limit may follow; pass step_limit=, or autoreset="disabled" if there is none',
     MISPLACED_FLAG: "marked as terminal, though the episode goes on",
     NO_HISTORY: "the log does not hold the earlier steps that the state is to remember",
 }

@@ -112,6 +112,42 @@ def test_a_time_limit_that_nothing_marks():
     assert (data.next_states == data.states + 0.5)[~data.terminated].all()
 
 
+def played(name, limit, steps):
+    """Flat arrays of one environment: states, actions, rewards and both flags."""
+    environment = gymnasium.make(next(key for key in gymnasium.registry if key.startswith(name)), limit)
+    data = lipopt.collect(environment, steps=steps, seed=0)
+    last = np.diff(data.episodes, append=-1) != 0
+    return data.states, data.actions, data.rewards, data.terminated, last & ~data.terminated
+
+
+@pytest.mark.parametrize(("name", "limit"), [("Acrobot", 200), ("Acrobot", 173), ("Taxi", 200), ("Taxi", 61)])
+def test_an_unmarked_limit_whose_resets_make_no_jump(name, limit):
+    *arrays, terminated, truncated = played(name, limit, 3000)
+    # Random actions seldom end these tasks, so one limit stands in for a termination.
+    terminated = terminated | (np.arange(3000) == truncated.argmax())
+    data = Transitions.from_steps(*arrays, terminated=terminated)
+    assert not (truncated & ~terminated)[data.places].any()
+    assert 10 < data.dropped["possible reset"] < 200
+    assert "possible reset" not in Transitions.from_steps(*arrays, terminated=terminated, step_limit=limit).dropped
+    random = {"function_class": lipopt.Tabular(), "reward_range": (-10, 20), "noise": lipopt.RandomNoise()}
+    with pytest.raises(InputError, match="where a reset could"):
+        lipopt.solve(lipopt.Discounted(data, lambda states: 0 * states[:, 0], data.states[:1], gamma=0.5, **random))
+
+
+def test_a_single_reset_at_an_unmarked_limit():
+    frame, last = walk([12, 64, 30, 9])
+    data = load(d4rl(frame, terminals=last & (frame.s < 20).to_numpy()))
+    assert data.dropped == {"possible reset": 1}
+    assert (data.next_states == data.states + 0.5)[~data.terminated].all()
+
+
+def test_long_episodes_that_rule_out_every_limit_lose_nothing():
+    *arrays, terminated, _ = played("CartPole", 500, 5000)
+    data = Transitions.from_steps(*arrays, terminated=terminated)
+    assert np.bincount(data.episodes).max() > 50
+    assert "possible reset" not in data.dropped
+
+
 def test_terminals_that_are_set_at_the_time_limit_too():
     frame, last = walk([30, 7, 30, 30])
     arrays = d4rl(frame, terminals=last, next_observations=frame.s.to_numpy() + 0.5)

@@ -7,7 +7,7 @@ readings of the whole log, the log is refused with the argument that settles it.
 from typing import Any
 
 from lipopt.data.steps import Endings, Steps
-from lipopt.data.structure import order, resets, side_columns, time_limits
+from lipopt.data.structure import hidden_limits, order, resets, side_columns, time_limits
 from lipopt.data.structure.moves import Moves
 from lipopt.errors import InputError
 
@@ -26,6 +26,7 @@ def check_structure(steps: Steps, endings: Endings | None, autoreset: Any) -> St
         resets.refuse_reset_steps(steps, moves)
         resets.refuse_runs_of_terminations(steps, moves)
         time_limits.refuse_unmarked_limit(steps, moves)
+        steps = hidden_limits.without_possible_resets(steps, moves)
         steps = resets.without_resets_as_next_states(steps, moves)
     else:
         steps = resets.with_autoreset(steps, mode)

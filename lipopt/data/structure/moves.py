@@ -73,6 +73,9 @@ class Moves:
 
 @np.errstate(invalid="ignore", over="ignore")
 def distances(before: Floats, after: Floats) -> Floats:
-    gaps: Floats = np.abs(after - before)
-    gaps[~np.isfinite(gaps)] = 0
-    return gaps
+    return finite(np.abs(after - before))
+
+
+def finite(values: Floats) -> Floats:
+    """`values`, with 0 for each that is not finite."""
+    return np.where(np.isfinite(values), values, 0.0)

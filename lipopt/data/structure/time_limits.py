@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from lipopt._utils.arrays import Flags
+from lipopt._utils.arrays import Flags, Floats
 from lipopt.data.steps import Endings, Steps, step_counts
 from lipopt.data.structure.moves import Moves
 from lipopt.errors import InputError
 
 # Shorter episodes of one length are as likely to be a small task's own. Gymnasium's least limit is 50.
-_SHORTEST_LIMIT = 20
+SHORTEST_LIMIT = 20
 # Two episodes can share a length, or a large move at the same step, by chance.
 _REPEATS = 3
 # A move stands out if it is this many times the move that nine steps in ten stay under.
@@ -19,13 +19,23 @@ _STANDS_OUT = 3
 _SHARE_OF_RESETS = 0.6
 
 
+def may_hide_a_limit(steps: Steps) -> bool:
+    """Whether each row's next state is taken from the following row, and only terminations are marked."""
+    return steps.limits_unmarked and steps.next_states is None
+
+
+def standing_out(sizes: Floats) -> Flags:
+    """Which of the moves (m, ds) are far larger than most, in some coordinate."""
+    return np.asarray((sizes / _STANDS_OUT > np.quantile(sizes, 0.9, axis=0)).any(axis=1))
+
+
 def refuse_unmarked_limit(steps: Steps, moves: Moves) -> None:
     """Refuse a log that marks only terminations, if its state jumps after a fixed number of steps."""
-    if not steps.limits_unmarked or steps.next_states is not None or steps.last is None or steps.last.all():
+    if not may_hide_a_limit(steps) or steps.last is None or steps.last.all():
         return
     sizes = moves.sizes[~steps.last]
     taken = step_counts(steps.last)[~steps.last]
-    stands_out = (sizes / _STANDS_OUT > np.quantile(sizes, 0.9, axis=0)).any(axis=1)
+    stands_out = standing_out(sizes)
     if 4 * np.count_nonzero(stands_out) > len(sizes):
         return  # Such moves are this system's habit.
     reached = np.bincount(taken)
@@ -78,6 +88,6 @@ def _at_the_longest_length(steps: Steps) -> Flags | None:
     taken = step_counts(steps.last)
     limit = steps.step_limit or int(taken.max())
     at_limit: Flags = steps.terminated & (taken == limit)
-    if steps.step_limit is None and (limit < _SHORTEST_LIMIT or np.count_nonzero(at_limit) < _REPEATS):
+    if steps.step_limit is None and (limit < SHORTEST_LIMIT or np.count_nonzero(at_limit) < _REPEATS):
         return None
     return at_limit

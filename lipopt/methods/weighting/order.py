@@ -9,7 +9,7 @@ from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.rows import equal_rows
 from lipopt.data import Transitions
 from lipopt.data.random_noise import RandomNoise
-from lipopt.data.steps import LOG_STOPS, MISPLACED_FLAG, NO_NEXT_STATE, UNKNOWN_ENDING
+from lipopt.data.steps import LOG_STOPS, MISPLACED_FLAG, NO_NEXT_STATE, POSSIBLE_RESET, UNKNOWN_ENDING
 from lipopt.errors import InputError
 
 _COINCIDENCE = math.log(1e-6)
@@ -97,6 +97,11 @@ class LogOrder:
             raise InputError(
                 f"{count:,} rows were dropped for how their episodes ended, which biases the rest. Load the log with "
                 'flags for termination and truncation, or with endings="truncated" or "terminated".'
+            )
+        if count := dropped.get(POSSIBLE_RESET, 0):
+            raise InputError(
+                f"{count:,} rows were dropped because they arrive where a reset could, which biases the rest. Load the "
+                'log with step_limit=, or with autoreset="disabled" if its episodes had no time limit.'
             )
         if dropped.get(NO_NEXT_STATE) and self._keeps_only_terminated_at_limit():
             raise InputError(
