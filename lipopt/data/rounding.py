@@ -36,25 +36,37 @@ _PRINTF_DECIMALS = 6
 # Rounded numbers end in any digit: at least one more ending for each six of them, up to this many.
 _ENDINGS = 6
 _FEW = 4
+# Fewer values show nothing, but may have been rounded if their decimals divide their span into this many steps.
+_FINE_STEPS = 30
 
 
 class _Reading(NamedTuple):
-    """A format that a column fits, the error if it was stored so, and whether the column shows that it was."""
+    """A format that a column fits, the error if it was stored so, and whether the column shows that it was.
+
+    A `plausible` format is one that a short column would show if it had more numbers like its own.
+    """
 
     format: str
     error: float
     shown: bool
+    plausible: bool = False
 
 
-def logged_rounding(states: Floats, actions: Floats, rewards: Floats, next_states: Floats, labels: bool) -> Noise:
-    """The most that storing or printing has changed each column. Actions that are `labels` are exact."""
+def logged_rounding(
+    states: Floats, actions: Floats, rewards: Floats, next_states: Floats, labels: bool, *, plausible: bool = False
+) -> Noise:
+    """The most that storing or printing has changed each column, or with `plausible`, that it may have.
+
+    Actions that are `labels` are exact.
+    """
     blocks = (
         [list(_readings(rewards, outcome=True))],
         [list(_readings(column, outcome=False)) for column in states.T],
         [[] if labels else list(_readings(column, outcome=False)) for column in actions.T],
         [list(_readings(column, outcome=True)) for column in next_states.T],
     )
-    shown = {reading.format for block in blocks for column in block for reading in column if reading.shown}
+    readings = [reading for block in blocks for column in block for reading in column]
+    shown = {reading.format for reading in readings if reading.shown or (plausible and reading.plausible)}
 
     def error(column: list[_Reading]) -> float:
         return max((reading.error for reading in column if reading.format in shown), default=0.0)
@@ -125,14 +137,15 @@ def _text_readings(sample: Floats, outcome: bool) -> Iterator[_Reading]:
     measured = outcome and finest < 0 and enough <= len(sample) <= steps / 2
     endings = {number.as_tuple().digits[-1] for number in longest}
     shown = bool(computed or measured) and len(endings) >= min(1 + len(longest) // _ENDINGS, _ENDINGS)
+    plausible = finest < 0 and len(endings) > 1 and steps >= _FINE_STEPS
 
     with np.errstate(over="ignore"):
         was_single = most <= _SINGLE_DIGITS or (np.abs(sample.astype(np.float32) - sample) <= unit).all()
     error = unit / 2 + size * (_SINGLE_EPSILON if was_single else EPSILON)
     if fixed_decimals and finest < 0:
-        yield _Reading(f"{-finest} decimals", error, shown)
+        yield _Reading(f"{-finest} decimals", error, shown, plausible)
     if most > _ROUND_DIGITS or not fixed_decimals:
-        yield _Reading(f"{most} digits", error, shown)
+        yield _Reading(f"{most} digits", error, shown, plausible)
 
 
 @np.errstate(over="ignore", under="ignore")

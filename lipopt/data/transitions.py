@@ -64,6 +64,7 @@ class Transitions:
     discrete_actions: bool
     layout: Layout = field(init=False)
     selected_by: str | None = field(default=None, init=False)
+    _promised_exact: bool = field(default=False, init=False)
     _sources: tuple[Provenance, ...] = field(init=False)
     _places: Indices = field(init=False)
 
@@ -274,6 +275,7 @@ class Transitions:
         labels = all(log.discrete_actions for log in logs)
         joined = cls._of(Paired(**arrays, discrete_actions=labels))
         assign(joined, rounding=rounding, selected_by=next(filter(None, (log.selected_by for log in logs)), None))
+        assign(joined, _promised_exact=all(log._promised_exact for log in logs))
         return joined
 
     @property
@@ -377,8 +379,18 @@ class Transitions:
     def as_exact(self) -> Self:
         """The same log, with the promise that its numbers were never rounded, however they look."""
         exact = self[:]
-        assign(exact, rounding=Noise().fitted_to(self.states.shape[1], self.actions.shape[1]))
+        assign(exact, rounding=Noise().fitted_to(self.states.shape[1], self.actions.shape[1]), _promised_exact=True)
         return exact
+
+    def as_printed(self) -> Self:
+        """The same log, with decimals counted as rounded even where there are too few numbers to show it."""
+        if self._promised_exact:
+            return self
+        columns = (self.states, self.actions, self.rewards, self.next_states)
+        rounding = logged_rounding(*columns, self.discrete_actions, plausible=True)
+        printed = self[:]
+        assign(printed, rounding=rounding.or_larger(self.rounding))
+        return printed
 
     @property
     def first_termination(self) -> Origin | None:
@@ -424,6 +436,7 @@ class Transitions:
         )
         selection = self._of(Paired(**arrays, discrete_actions=self.discrete_actions))
         assign(selection, rounding=self.rounding, selected_by=self.selected_by or outcome)
+        assign(selection, _promised_exact=self._promised_exact)
         return selection
 
     # Without this, NumPy would take a log for an endless nest of one-row logs.
@@ -455,7 +468,7 @@ class Transitions:
     def _recoded(self, paired: Paired, rounding: Noise) -> Self:
         """These steps in other coordinates, whose digits no longer show their `rounding`."""
         log = self._of(paired)
-        assign(log, rounding=rounding, selected_by=self.selected_by)
+        assign(log, rounding=rounding, selected_by=self.selected_by, _promised_exact=self._promised_exact)
         return log
 
     def _hold(self, paired: Paired) -> None:

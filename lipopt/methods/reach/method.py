@@ -4,9 +4,10 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from lipopt._utils.runtime import Runtime
 from lipopt.certificates.reach import proven_values
 from lipopt.classes import Known
-from lipopt.errors import InputError, SolverError
+from lipopt.errors import AssumptionError, InputError, SolverError
 from lipopt.methods.base import Method
 from lipopt.methods.reach.bounds import ReachBounds
 from lipopt.methods.reach.checker import ReachChecker
@@ -34,7 +35,6 @@ class ReachMethod(Method):
         return uses_reach(problem, solver)
 
     def solve(self, problem: Problem, solver: SolverLike, check: bool, earlier: Bounds | None) -> ReachBounds:
-        started = time.monotonic()
         chosen = as_reach(solver)
         if problem.random_noise:
             raise SolverError(
@@ -44,24 +44,14 @@ class ReachMethod(Method):
         if any(isinstance(part, Known) for part in problem.function_class.parts()):
             raise SolverError('Reach follows states and has no Q, so it cannot use Known. Use solver="auto".')
         with chosen.runtime() as runtime:
-            reach = ReachProblem.of(problem)
-            require_possible_starts("initial_states", reach)
-            if check:
-                refute_step(problem, reach)
-            search = chosen.find_graph(reach, runtime)
-            require_logged_actions(problem, search.certificate)
-            values = proven_values(reach, search.certificate, runtime.map)
-        graph = replace(search.certificate, values=values)
-        graph.freeze()
-        return ReachBounds.from_sides(
-            problem,
-            *reach.mean_over_starts(values),
-            solver=chosen,
-            search=search._replace(certificate=graph),
-            converged=search.stop == "tolerance",
-            checked=check,
-            seconds=time.monotonic() - started,
-        )
+            try:
+                return _solve(problem, chosen, runtime, check)
+            except AssumptionError:
+                # Exact slopes leave no room for rounding, which a short log's digits may be too few to show.
+                printed = problem.data.as_printed()
+                if not printed.rounding.not_covered_by(problem.data.rounding):
+                    raise
+            return _solve(problem.replace(data=printed), chosen, runtime, check)
 
     def formulate(self, problem: Problem, side: Side, form: str) -> "Program":
         if form not in ("points", "path"):
@@ -71,6 +61,28 @@ class ReachMethod(Method):
     def checker(self, bounds: Bounds, backend: str | None) -> ReachChecker:
         assert isinstance(bounds, ReachBounds)
         return ReachChecker(bounds.problem, bounds.graph, backend)
+
+
+def _solve(problem: Problem, solver: Reach, runtime: Runtime, check: bool) -> ReachBounds:
+    started = time.monotonic()
+    reach = ReachProblem.of(problem)
+    require_possible_starts("initial_states", reach)
+    if check:
+        refute_step(problem, reach)
+    search = solver.find_graph(reach, runtime)
+    require_logged_actions(problem, search.certificate)
+    values = proven_values(reach, search.certificate, runtime.map)
+    graph = replace(search.certificate, values=values)
+    graph.freeze()
+    return ReachBounds.from_sides(
+        problem,
+        *reach.mean_over_starts(values),
+        solver=solver,
+        search=search._replace(certificate=graph),
+        converged=search.stop == "tolerance",
+        checked=check,
+        seconds=time.monotonic() - started,
+    )
 
 
 def as_reach(solver: SolverLike | None) -> Reach:

@@ -41,6 +41,21 @@ def test_a_rounded_log_passes_exact_slopes(stored):
     assert ends(drift(stored(states + 0.25), [0.1], states=stored(states))) == (1.05, 1.05)
 
 
+@pytest.mark.parametrize("decimals", [2, 3, 4])
+def test_a_log_too_short_to_show_its_rounding_passes_exact_slopes(decimals):
+    states = np.random.default_rng(0).uniform(0, 0.7, 6)
+    step = 0.25 + 0.1**decimals / 2
+    problem = drift((states + step).round(decimals), [0.1], states=states.round(decimals))
+    bounds = solve(problem, SMALL)
+    assert bounds.lower <= 0.3 + 3 * step <= bounds.upper < bounds.lower + 20 * 0.1**decimals
+    assert "exact but for its rounding" in str(bounds)
+    assert lipopt.verify(bounds).valid
+    with pytest.raises(AssumptionError):
+        solve(problem.replace(data=problem.data.as_exact()[:]), SMALL)
+    with pytest.raises(AssumptionError):
+        solve(drift((1.2 * states).round(decimals), [0.1], states=states.round(decimals)), SMALL)
+
+
 def test_a_wall_in_single_precision_is_not_taken_for_the_dynamics():
     # float32(0.7) is below 0.7.
     walled = np.minimum(GRID + 0.25, 0.7).astype(np.float32)
