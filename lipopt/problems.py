@@ -204,6 +204,11 @@ class Problem:
         return self.policy.risk + (self.random_noise.risk if self.random_noise else 0.0)
 
     @property
+    def estimated(self) -> bool:
+        """Whether the class or the noise's size comes from the log, so that no result is sure to hold as stated."""
+        return self.function_class.estimated or bool(self.random_noise and self.random_noise.estimated)
+
+    @property
     def bounded_noise(self) -> Noise:
         """The largest errors that are declared, which may be none."""
         return self.noise if isinstance(self.noise, Noise) else Noise()

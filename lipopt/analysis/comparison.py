@@ -96,7 +96,7 @@ class Comparison(Report):
         problems = [bounds.problem for bounds in self._bounds.values()]
         assumptions = {problem.function_class.describe(problem.setting()) for problem in problems}
         assumed = f"that for each policy {assumptions.pop()}" if len(assumptions) == 1 else "each problem's own class"
-        estimated = any(problem.function_class.estimated for problem in problems)
+        estimated = any(problem.estimated for problem in problems)
         notes = [f"holds: {guarantee(self.confidence, estimated)}, assuming {assumed}"]
         standing = dict.fromkeys(phrase for problem in problems for phrase in standing_assumptions(problem))
         notes.append(f"also assumed: {'; '.join(standing)}")

@@ -37,12 +37,15 @@ class Difference(Notice):
         The chance that it holds, or None if it is sure to.
     shared
         Whether it uses the Q that both policies share. If not, it is the difference of their intervals.
+    estimated
+        Whether it rests on slopes, or on a size of noise, that were estimated from the log.
     """
 
     lower: float
     upper: float
     confidence: float | None
     shared: bool
+    estimated: bool = False
     _proof: WeightCertificate | None = None
 
     @property
@@ -59,7 +62,8 @@ class Difference(Notice):
 
     def _notes(self) -> list[str]:
         way = "the one Q that both policies share" if self.shared else "subtracting their intervals"
-        return [f"holds: {guarantee(self.confidence)}, under the assumptions of both problems", f"found by: {way}"]
+        surely = guarantee(self.confidence, self.estimated)
+        return [f"holds: {surely}, under the assumptions of both problems", f"found by: {way}"]
 
 
 def share_q(first: Problem, second: Problem) -> bool:
@@ -75,6 +79,10 @@ def _same_log(first: Transitions, second: Transitions) -> bool:
 
 def difference(first: Bounds, second: Bounds, earlier: Difference | None = None) -> Difference:
     """The return of `first` less that of `second`. An `earlier` one, at another scale, lends its weights."""
+    return replace(_difference(first, second, earlier), estimated=first.problem.estimated or second.problem.estimated)
+
+
+def _difference(first: Bounds, second: Bounds, earlier: Difference | None) -> Difference:
     lower = math.nextafter(first.lower - second.upper, -math.inf)
     upper = math.nextafter(first.upper - second.lower, math.inf)
     risk = first.problem.risk + second.problem.risk
@@ -133,4 +141,4 @@ def _by_weights(first: RandomBounds, second: RandomBounds, earlier: WeightCertif
         proof = search.certificate(search.noise.risk, earlier)[0]
     mirrored, upper = proven_terms(system, search.scales, search.noise.risk, proof).sides
     by_range = system.mirrored().highest_return, system.highest_return
-    return Difference(-min(mirrored, by_range[0]) + 0.0, min(upper, by_range[1]), 1 - risk, True, proof)
+    return Difference(-min(mirrored, by_range[0]) + 0.0, min(upper, by_range[1]), 1 - risk, True, _proof=proof)

@@ -31,10 +31,11 @@ from lipopt.system.build import build_system, require_room_for_queries
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Regret(Notice):
-    """A limit on how far a policy's return is below the optimal one. `confidence` is that of the policy's bounds."""
+    """A limit on how far a policy's return is below the optimal one. It holds as surely as the policy's bounds."""
 
     upper: float
     confidence: float | None
+    estimated: bool
 
     def __float__(self) -> float:
         return self.upper
@@ -43,7 +44,7 @@ class Regret(Notice):
         return f"No policy over these actions earns more than {at_most(self.upper)} above this one."
 
     def _notes(self) -> list[str]:
-        return [f"holds: {guarantee(self.confidence)}, under the assumptions of both intervals"]
+        return [f"holds: {guarantee(self.confidence, self.estimated)}, under the assumptions of both intervals"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,7 +80,8 @@ class OptimalValue(Notice):
             raise InputError(f"regret needs a policy's bounds or its problem, not {type(policy).__name__}.")
         from_solve("The policy's bounds", bounds)
         require_comparable(("The optimal value", "the policy"), self._bounds.problem, bounds.problem)
-        return Regret(max(0.0, math.nextafter(self.upper - bounds.lower, math.inf)), bounds.confidence)
+        most = max(0.0, math.nextafter(self.upper - bounds.lower, math.inf))
+        return Regret(most, bounds.confidence, bounds.problem.estimated)
 
     def _headline(self) -> str:
         interval = outward(self.lower, self.upper)
@@ -124,8 +126,9 @@ def optimal_value_bounds(
     refuse_random("optimal_value_bounds", problem, "Use compare on the policies that you have.")
     if "function_class" not in arguments:
         if not problem.system_constants:
+            subject = "one step" if problem.system_slopes else "one policy's Q"
             raise InputError(
-                f"{problem.function_class!r} is a claim about one policy's Q, not about the optimal Q. State a "
+                f"{problem.function_class!r} is a claim about {subject}, not about the optimal Q. State a "
                 "class for the optimal Q with function_class=, or give the problem a LipschitzSystem."
             )
         problem = system_part(problem)

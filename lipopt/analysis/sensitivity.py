@@ -113,6 +113,8 @@ class Sensitivity(Report):
             floor = "the data refute every scale"
         elif self.floor_is_exact:
             floor = f"no function of the class fits the log below scale {at_least(self.floor, 4)}"
+        elif self.floor == 0:
+            floor = "the search refuted no scale"
         else:
             stride = _floor_stride(self.problem)
             searched = f"one row in {stride:,}" if stride > 1 else "every row"
@@ -120,10 +122,9 @@ class Sensitivity(Report):
                 f"the data refute every scale below {at_least(self.floor, 3)}, by a search on {searched}; "
                 "the exact floor can be higher"
             )
-        estimated = self.problem.function_class.estimated
         return [
             f"scale 1: {assumption}",
-            f"holds: {guarantee(self.confidence, estimated)}, at each scale whose class holds Q",
+            f"holds: {guarantee(self.confidence, self.problem.estimated)}, at each scale whose class holds Q",
             f"also assumed: {'; '.join(standing_assumptions(self.problem))}",
             f"floor: {floor}. Data can refute a scale, but never confirm one",
             *["note: some solves did not converge, so they are valid but wider"] * (not self.converged),

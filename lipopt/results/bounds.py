@@ -83,7 +83,8 @@ class Bounds(ABC):
         lower, upper = interval_of_sides(problem, mirrored, upper)
         if not lower <= upper:
             raise AssumptionError.with_causes(
-                f"The data refute the function class: the lower bound, {lower:.6g}, is above the upper, {upper:.6g}."
+                f"The data refute the function class{' or value_range' * bool(problem.value_range)}: "
+                f"the lower bound, {lower:.6g}, is above the upper, {upper:.6g}."
             )
         confidence = 1 - problem.risk if problem.risk else None
         return cls(lower=lower, upper=upper, confidence=confidence, problem=problem, **fields)
@@ -238,7 +239,7 @@ class Bounds(ABC):
         return paragraph(f"The {kind} (γ = {problem.gamma:g}) lies in {interval}, of width {self.width:.4g}.", lines)
 
     def _guarantee(self) -> str:
-        return guarantee(self.confidence, self.problem.function_class.estimated)
+        return guarantee(self.confidence, self.problem.estimated)
 
     def __repr__(self) -> str:
         return f"Bounds(lower={self.lower!r}, upper={self.upper!r}, converged={self.converged})"

@@ -37,10 +37,11 @@ def at_most(value: float, digits: int = 6) -> str:
     return f"{float(decimal.Context(digits, decimal.ROUND_CEILING).create_decimal(repr(float(value)))):.{digits}g}"
 
 
-def guarantee(confidence: float | None, estimated: bool = False) -> str:
-    if estimated:
-        return "as an estimate" + ("" if confidence is None else f", with confidence {confidence:.6g}")
-    return "guaranteed" if confidence is None else f"with confidence {confidence:.6g}"
+def guarantee(confidence: float | None, estimated: bool) -> str:
+    """How surely a result holds."""
+    if confidence is None:
+        return "as an estimate" if estimated else "guaranteed"
+    return f"{'approximately, ' * estimated}with confidence {confidence:.6g}"
 
 
 def paragraph(headline: str, notes: Iterable[str]) -> str:

@@ -112,6 +112,7 @@ def test_results_say_that_the_slopes_were_estimated():
         assert "guaranteed" not in text
         assert "estimated from 600 rows" in text
         assert f"{len(slopes.evidence.broken)} of 150 held-out rows broke" in text
+    assert "as an estimate" in str(comparison.difference("idle", "damped"))
 
 
 def test_a_held_out_row_that_breaks_the_slopes_is_counted_and_then_covered():

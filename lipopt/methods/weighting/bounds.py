@@ -113,9 +113,8 @@ class RandomBounds(Bounds):
         return WeightSolver.of(self.problem, system, self.solver, runtime).terms(share=1 / count).sides
 
     def _guarantee(self) -> str:
-        noise = self.problem.random_noise
-        if noise and noise.estimated:
-            return f"approximately, {super()._guarantee()}, since the size of the noise was estimated from the log"
+        if self.problem.estimated:
+            return f"{super()._guarantee()}, since the size of the noise was estimated from the log"
         return f"{super()._guarantee()} at any number of rows"
 
     def _record(self) -> dict[str, Any]:

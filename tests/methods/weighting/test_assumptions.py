@@ -127,6 +127,13 @@ def test_the_summary_splits_the_width_and_states_the_assumptions():
     assert "approximately" in str(lipopt.solve(few_rows(50, 0, estimated=True)[0]))
 
 
+def test_every_result_of_an_estimated_noise_says_that_it_is_approximate():
+    problem = TRIAL.replace(noise=RandomNoise(estimated=True))
+    comparison = lipopt.compare({"own": problem, "none": problem.replace(policy=lambda states: 0 * states[:, 0])})
+    for result in (comparison["own"], comparison, comparison.difference("none", "own"), lipopt.sensitivity(problem, 1)):
+        assert "holds: approximately, with confidence" in str(result)
+
+
 def test_a_curve_rests_on_one_set_of_weights():
     curve = lipopt.sensitivity(WALK, [1e-3, 1, 2, 4])
     bounds = lipopt.solve(WALK)
