@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast, get_args
 
 import numpy as np
@@ -15,6 +15,10 @@ from lipopt.results.report import Report, Table
 from lipopt.results.verification import LP_TOLERANCE
 from lipopt.solvers.lp.backends.names import installed_backends
 from lipopt.solvers.lp.solver import LP, Form
+
+# First-order solvers can stall for hours. One that nobody asked for gets this many times the first run's seconds.
+_PATIENCE = 30
+_LEAST_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,8 @@ def cross_validate(
     forms
         By default, each of "points", "reduced" and "path" that applies.
     time_limit
-        Seconds for each run.
+        Seconds for each run. With neither this nor `backends`, a run gets 30 times as long as the first that
+        converged, and at least 5.
 
     Raises
     ------
@@ -115,8 +120,10 @@ def cross_validate(
         for form in _listed("forms", get_args(Form) if forms is None else forms)
         for backend in names
     ]
-    runs = []
+    runs: list[Run] = []
     for solver in solvers:
+        if backends is None and time_limit is None:
+            solver = replace(solver, time_limit=_patience(runs))
         try:
             runs.append(Run(str(solver.backend), solver.form, solve(problem, solver)))
         except (SolverError, AssumptionError) as failure:
@@ -128,6 +135,12 @@ def cross_validate(
         refutations = [each for each in failures if isinstance(each, AssumptionError)]
         raise next(iter(refutations + failures), SolverError("None of these solvers and forms takes this problem."))
     return CrossValidation(tuple(runs))
+
+
+def _patience(runs: list[Run]) -> float | None:
+    """The seconds to allow the next run."""
+    first = next((run.bounds for run in runs if run.bounds and run.bounds.converged), None)
+    return None if first is None else max(_LEAST_SECONDS, _PATIENCE * first.seconds)
 
 
 def _listed(name: str, given: Iterable[str]) -> list[str]:

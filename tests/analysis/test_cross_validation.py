@@ -18,6 +18,12 @@ def test_every_form_that_applies_runs_on_every_backend():
     assert {"lower", "upper", "gap", "seconds"} <= set(report.to_dataframe())
 
 
+def test_solvers_that_nobody_named_cannot_run_for_ever():
+    first, *others = lipopt.cross_validate(synthetic(4), forms="reduced").runs
+    assert first.bounds.solver.time_limit is None
+    assert {run.bounds.solver.time_limit for run in others if run.bounds} == {max(5, 30 * first.bounds.seconds)}
+
+
 def test_what_was_asked_for_and_fails_is_shown():
     problem = synthetic(6, function_class=lipopt.KernelBall(1.5, 30.0))
     report = lipopt.cross_validate(problem, ["CLARABEL", "HIGHS"])
