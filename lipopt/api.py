@@ -52,14 +52,15 @@ def solve_again(earlier: Bounds, problem: Problem, *, check: bool = True) -> Bou
     return _solve(problem, earlier.solver, check, earlier)
 
 
-def formulate(problem: Problem | BellmanSystem | ReachBounds, side: Side = "upper", form: str = "points") -> "Program":
+def formulate(problem: Problem | BellmanSystem | Bounds, side: Side = "upper", form: str = "points") -> "Program":
     """The program, with all its rows, whose optimum is one side's bound.
 
     Parameters
     ----------
     problem
         For `SystemSlopes` the program is that of a graph of 5,000 nodes, in its one form. A result of the reach
-        solver gives the program of its own graph. A `Solver` of your own can pass the system that it was given.
+        solver gives the program of its own graph, and any other that of its problem. A `Solver` of your own can
+        pass the system that it was given.
     form
         "points" has a variable for Q at every distinct point, and takes every problem. "reduced" has one for each
         query, and takes envelope classes, and `Smooth` as the fast solver relaxes it. "path" is a minimum-cost
@@ -74,7 +75,7 @@ def formulate(problem: Problem | BellmanSystem | ReachBounds, side: Side = "uppe
         return graph_program(problem, side)
     if isinstance(problem, BellmanSystem):
         return program_of(problem, side, form)
-    require_problem("formulate", problem)
+    problem = problem.problem if isinstance(problem, Bounds) else require_problem("formulate", problem)
     side_index(side)
     return _method(problem, "auto").formulate(problem, side, form)
 

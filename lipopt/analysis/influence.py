@@ -86,7 +86,10 @@ class Influence(Report):
     def suggestions(self, count: int = 10) -> Suggestions:
         """At most `count` pairs of a state and an action at which a new row would narrow the interval most."""
         if self._flows is None:
-            raise InputError('Suggestions need a choice of anchors, and this result has none. Use solver="minplus".')
+            raise InputError(
+                "Suggestions need a choice of anchors, and this result has none. Those come from "
+                'solver="minplus", with a class for Q and without RandomNoise.'
+            )
         return suggest(require_bellman("suggestions", self.bounds), self._flows, as_count("count", count))
 
     def _headline(self) -> str:

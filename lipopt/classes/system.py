@@ -64,7 +64,8 @@ class LipschitzSystem(FunctionClass):
         if setting.policy_lipschitz is None:
             raise InputError(
                 "LipschitzSystem needs the policy's Lipschitz constant. "
-                "Give it as in Deterministic(policy, lipschitz=0.5)."
+                "Give it as in Deterministic(policy, lipschitz=0.5). A Greedy policy has none, and needs "
+                "SystemSlopes."
             )
         f_s, f_a = self.dynamics_pair
         rho_s, rho_a = self.reward_pair

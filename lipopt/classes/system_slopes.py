@@ -12,6 +12,7 @@ from lipopt._utils.arrays import Floats, frozen
 from lipopt._utils.validation import as_constant, as_floats, assign
 from lipopt.classes.base import FunctionClass, Setting
 from lipopt.data import Transitions
+from lipopt.data.description import counted
 from lipopt.data.noise import Noise
 from lipopt.errors import InputError
 from lipopt.rules.base import Condition
@@ -229,7 +230,8 @@ class SystemSlopes(FunctionClass):
         given = (name for name in ("periods", "domain", "stays_within", "terminates_outside", "known_reward"))
         extras = "".join(f", {name}" for name in given if getattr(self, name) is not None)
         extras += ", estimated" * self.estimated
-        return f"<SystemSlopes: {len(self.dynamics[0])} state coordinates along {len(self.reward[0])} inputs{extras}>"
+        outputs = counted(len(self.dynamics[0]), "state coordinate")
+        return f"<SystemSlopes: {outputs} along {counted(len(self.reward[0]), 'input')}{extras}>"
 
 
 def _as_limits(name: str, pair: Any, dims: int) -> Limits:
@@ -242,6 +244,8 @@ def _as_limits(name: str, pair: Any, dims: int) -> Limits:
     if low.shape != high.shape or low.ndim != dims or not low.size:
         kind = "matrices" if dims == 2 else "flat arrays"
         raise InputError(f"{name} must be two {kind} of one shape, not of shapes {low.shape} and {high.shape}.")
+    if np.isnan([low, high]).any():
+        raise InputError(f"{name} must hold numbers, not None or NaN. An open side of a box is -inf or inf.")
     if (odd := np.argwhere(~(low <= high))).size:
         place = tuple(odd[0].tolist())
         raise InputError(f"{name} must have low ≤ high, but at {list(place)} they are {low[place]} and {high[place]}.")
@@ -271,7 +275,10 @@ def _as_periods(periods: Any, state_dims: int) -> tuple[float | None, ...] | Non
         return None
     listed = np.array(periods, dtype=object, ndmin=1)
     if listed.shape != (state_dims,):
-        raise InputError(f"periods needs {state_dims} entries, with None where a coordinate has none, not {periods!r}.")
+        raise InputError(
+            f"periods needs one entry for each state coordinate, {state_dims} in all, with None where there is no "
+            f"period, not {periods!r}."
+        )
     checked = tuple(None if each is None else as_constant("a period", each) for each in listed)
     if 0 in checked:
         raise InputError("A period must be positive. Give None where a coordinate has none.")

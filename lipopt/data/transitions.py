@@ -112,6 +112,7 @@ class Transitions:
         actions : (n, da) or (n,)
         rewards : (n,)
         """
+        require_same_rows(contexts=contexts, actions=actions, rewards=rewards)
         count = len(as_vector("rewards", rewards))
         log = cls(contexts, actions, rewards, contexts, np.ones(count, bool), discrete_actions)
         assign(log, _sources=(replace(log._sources[0], firsts=log._places, initial_states=log.states),))

@@ -77,8 +77,10 @@ class _Slice:
                 f"a state and an action ({anchors.dims}), not {len(centre)} numbers."
             )
         columns = anchors.joined[:, list(coordinates)]
-        ranges = np.stack([columns.min(axis=0), columns.max(axis=0)], 1) if limits is None else limits
-        ranges = as_matrix("limits", ranges, 2)
+        # A coordinate that the log never varies still needs an extent.
+        padding = 0.5 * (np.ptp(columns, axis=0) == 0)
+        logged = np.column_stack([columns.min(axis=0) - padding, columns.max(axis=0) + padding])
+        ranges = as_matrix("limits", logged if limits is None else limits, 2)
         if len(ranges) != len(coordinates):
             raise InputError(f"limits needs one pair (low, high) for each of {len(coordinates)} coordinates.")
         resolution = as_count("resolution", resolution, least=2)

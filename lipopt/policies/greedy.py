@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from lipopt._utils.arrays import Floats, frozen
 from lipopt._utils.validation import as_matrix, assign
+from lipopt.errors import InputError
 from lipopt.policies.base import Policy, Queries, as_slopes, call_repeatably, column_actions
 from lipopt.policies.possible import PossibleActions, centres_of, largest_change, widened
 
@@ -62,4 +63,9 @@ class Greedy(Policy):
     def _scored(self, states: Floats, action_dims: int) -> tuple[Floats, Floats]:
         columns = None if self.actions is None else len(self.actions)
         scores = call_repeatably("the policy's scores", self.scores, states, columns)
+        if columns is None and scores.shape[1] == 1:
+            raise InputError(
+                "Greedy's scores have one column, so it would always take label 0. Give a score for each label: "
+                "for a threshold on x, np.column_stack([-x, x])."
+            )
         return scores, column_actions(self, self.actions, scores.shape[1], action_dims)

@@ -81,6 +81,12 @@ def test_landscape_puts_each_value_at_its_place(ax):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("action", "state")
 
 
+def test_landscape_along_a_coordinate_that_never_varies(ax):
+    data = lipopt.Transitions([0, 1], [0, 0], [1, 2], [1, 0])
+    problem = lipopt.FiniteHorizon(data, np.zeros_like, [0], horizon=2, function_class=lipopt.Lipschitz(5))
+    assert plot.landscape(lipopt.solve(problem), resolution=3, ax=ax).get_ylim() == (-0.5, 0.5)
+
+
 def test_best_sequence_shows_its_rows(ax):
     bounds = lipopt.solve(explored(policy=affine(0.3)))
     plot.best_sequence(bounds, "upper", start=2, ax=ax)

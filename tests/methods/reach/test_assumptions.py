@@ -154,7 +154,7 @@ def test_an_unlogged_label_leaves_the_range():
         ({"dynamics": 1.0}, InputError, "pair"),
         ({"dynamics": ([[0]], [[1]])}, InputError, "reward of shape"),
         ({"dynamics": ([[0]], [[1]]), "reward": ([0], [1])}, InputError, r"shape \(1, 2\)"),
-        ({"periods": [1, None]}, InputError, "1 entries"),
+        ({"periods": [1, None]}, InputError, "1 in all"),
         ({"periods": [0]}, InputError, "positive"),
         ({"periods": [9], "domain": ([-3], [3])}, InputError, "no edge"),
         ({"periods": [9], "stays_within": ([-3], [3])}, InputError, "never wraps"),

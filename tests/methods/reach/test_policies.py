@@ -24,6 +24,11 @@ def test_greedy_lists_each_label_that_can_win_and_the_first_of_a_tie():
     assert labels(Greedy(scores, 2.0).possible_actions(LOW, HIGH, 1)) == [[0, 1, 2, 3], [0, 1, 2], [0]]
 
 
+def test_greedy_refuses_a_single_score():
+    with pytest.raises(InputError, match="always take label 0"):
+        Greedy(lambda states: states[:, 0]).queries(LOW, 1)
+
+
 def test_a_matrix_of_slopes_is_tighter_than_its_norm():
     policy = Deterministic(lambda states: states @ [3.0, 4.0], [[3, 4]])
     assert policy.lipschitz == pytest.approx(5)

@@ -70,6 +70,11 @@ def test_the_exported_program_has_the_bound_as_its_optimum(side, horizon):
     assert getattr(lipopt.solve(problem, "lp"), side) == pytest.approx(program.value, abs=1e-4)
 
 
+def test_a_result_stands_for_its_problem_in_formulate():
+    problem = linear(LIPSCHITZ, rows=40)[0]
+    assert lipopt.formulate(lipopt.solve(problem)).offset == lipopt.formulate(problem).offset
+
+
 def best_width(problem, scale):
     """The cone program over weights and a transport plan, written out from the identity."""
     data, starts = problem.data, problem.initial_states
