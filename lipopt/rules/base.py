@@ -12,7 +12,7 @@ import numpy as np
 
 from lipopt._utils.arrays import Floats
 from lipopt.errors import InputError
-from lipopt.geometry.metrics import UNDIRECTED, Directions, Lengths, Metric, diagonal
+from lipopt.geometry.metrics import UNDIRECTED, Directions, Lengths, Metric, Norm, diagonal
 from lipopt.geometry.points import Displacement, PointFunction, Points
 
 
@@ -125,6 +125,26 @@ class Rule(ABC):
         return math.inf
 
 
+class GradientRule(Rule):
+    """A rule on how f departs from its tangent planes, among the points that `metric` gives the same label."""
+
+    metric: Norm
+
+    grows_with_scale = True
+    needs_gradients = True
+
+    @property
+    def thread_safe(self) -> bool:
+        return self.metric.built_in
+
+    def labels(self, points: Points) -> Floats:
+        return self.metric.labels(points)
+
+    def free_functions(self, points: Points, origin: Floats) -> Floats:
+        """A constant and each coordinate, (m, 1 + d)."""
+        return np.column_stack([np.ones(len(points)), points.joined - origin])
+
+
 class Cost(Rule):
     """A pairwise limit c(z, x) on f(z) − f(x). It can be asymmetric, and infinite."""
 
@@ -224,8 +244,3 @@ def tightest(conditions: tuple[Condition, ...], sample: Points) -> Rule:
         return rule.labels(sample).shape[1], rule.free_functions(sample, sample.joined[0]).shape[1]
 
     return min((condition.rule for condition in conditions), key=freedom)
-
-
-def affine_functions(points: Points, origin: Floats) -> Floats:
-    """A constant and each coordinate, (m, 1 + d)."""
-    return np.column_stack([np.ones(len(points)), points.joined - origin])

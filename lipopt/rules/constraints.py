@@ -12,7 +12,7 @@ from lipopt._utils.validation import as_floats
 from lipopt.errors import InputError
 from lipopt.geometry.metrics import Norm
 from lipopt.geometry.points import Points
-from lipopt.rules.base import Rule, affine_functions
+from lipopt.rules.base import GradientRule, Rule
 
 LEVEL_ROUNDING = 1e-9
 """A row on differences of Q has entries that add up to less than this share of their sizes."""
@@ -180,24 +180,11 @@ class Spanned(Rule):
 
 
 @dataclass(frozen=True)
-class Convexity(Rule):
+class Convexity(GradientRule):
     """f is convex, or else concave, among the points that `metric` gives the same label."""
 
     convex: bool
     metric: Norm
-
-    grows_with_scale = True
-    needs_gradients = True
-
-    @property
-    def thread_safe(self) -> bool:
-        return self.metric.built_in
-
-    def labels(self, points: Points) -> Floats:
-        return self.metric.labels(points)
-
-    def free_functions(self, points: Points, origin: Floats) -> Floats:
-        return affine_functions(points, origin)
 
     def mirrored(self) -> "Convexity":
         return replace(self, convex=not self.convex)

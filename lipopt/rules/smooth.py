@@ -18,7 +18,7 @@ import numpy as np
 from lipopt._utils.arrays import EPSILON, Floats, times
 from lipopt.geometry.metrics import Norm
 from lipopt.geometry.points import Displacement, Points
-from lipopt.rules.base import Condition, Rule, affine_functions
+from lipopt.rules.base import Condition, GradientRule
 
 SECOND_ORDER = "second-order envelope"
 """The relaxation in which a query takes the best such blend of anchors, or the best single one."""
@@ -40,26 +40,14 @@ _SIMPLEX_ULPS = 32
 
 
 @dataclass(frozen=True)
-class Curvature(Rule):
+class Curvature(GradientRule):
     """|f(x) − f(z) − g(z)·(x − z)| ≤ constant/2 · d(x, z)², for a metric of one length on the joined points."""
 
     constant: float
     metric: Norm
 
     has_envelope = True
-    grows_with_scale = True
     nonnegative = True
-    needs_gradients = True
-
-    @property
-    def thread_safe(self) -> bool:
-        return self.metric.built_in
-
-    def labels(self, points: Points) -> Floats:
-        return self.metric.labels(points)
-
-    def free_functions(self, points: Points, origin: Floats) -> Floats:
-        return affine_functions(points, origin)
 
     def mirrored(self) -> "Curvature":
         return self
