@@ -8,8 +8,6 @@ a likely limit is not ruled out, those steps are dropped, since one false transi
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial.distance import cdist, pdist
-from scipy.special import gammaincc
 
 from lipopt._utils.arrays import EPSILON, Flags, Floats, Indices
 from lipopt.data.steps import POSSIBLE_RESET, Steps, marks, step_counts
@@ -49,6 +47,8 @@ def without_possible_resets(steps: Steps, moves: Moves) -> Steps:
 @np.errstate(over="ignore", divide="ignore", invalid="ignore")
 def _remoteness(rows: Indices, starts: Floats, moves: Moves) -> Floats:
     """How far each of `rows` arrives from the nearest start, over the lesser of its move and the starts' spread."""
+    from scipy.spatial.distance import cdist, pdist
+
     extents = np.ptp(finite(moves.states(rows[:: 1 + len(rows) // _BATCH])), axis=0)
     units = np.where(extents > 0, extents, 1.0)
     starts = finite(starts / units)
@@ -62,6 +62,8 @@ def _remoteness(rows: Indices, starts: Floats, moves: Moves) -> Floats:
 
 def _at_likely_limits(taken: Indices, remoteness: Floats, jumps: Flags, start_count: int) -> Flags:
     """Mark the steps, each the `taken`-th of its episode, that lie at a likely limit which is not ruled out."""
+    from scipy.special import gammaincc
+
     # On a line, a reset is this remote with a chance of about 1 / (1 + starts × remoteness). Elsewhere it is less.
     surprise = np.minimum(np.log1p(start_count * remoteness), _MOST_SURPRISE)
     rarity = -np.log(np.searchsorted(np.sort(remoteness), remoteness, side="right") / len(remoteness))
