@@ -104,7 +104,7 @@ def transitions(queries: Queries, choice: Choice) -> "csr_array":
     """The chance that each row leads to each anchor under `choice`, (n, n)."""
     from scipy.sparse import csr_array
 
-    edges = queries.points.remember("edges", lambda: np.searchsorted(queries.owners, np.arange(queries.count + 1)))
+    edges = queries.edges
     if choice.blend is None and choice.anchors.min(initial=0) != CAP:
         if queries.most < _WORTH_MERGING:
             return csr_array((queries.weights, choice.anchors, edges), (queries.count,) * 2, copy=True)

@@ -1,6 +1,6 @@
 """Sets of (state, action) pairs, and how far such pairs can be from the ones they stand for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -148,12 +148,14 @@ class Displacement:
     Attributes
     ----------
     mean, rms, reach : (k, ds + da)
-        For each coordinate, bounds on E|e|, on sqrt(E e²) and on |e| itself. Fewer rows than points repeat in turn.
+        For each coordinate, bounds on E|e|, on sqrt(E e²) and on |e| itself.
     turn
         A further offset of the action, of this Euclidean length and any direction. It is a sure bound
         where `reach` is finite, and a bound on the mean elsewhere.
     centred
         Whether E e = 0.
+    rows : (m,)
+        The row that serves each point. Without it, the rows repeat in turn.
     """
 
     mean: Floats
@@ -161,6 +163,7 @@ class Displacement:
     reach: Floats
     turn: float = 0.0
     centred: bool = False
+    rows: Indices | None = None
 
     @staticmethod
     def within(reach: Floats, turn: float = 0.0, sure: bool = True) -> "Displacement":
@@ -168,11 +171,24 @@ class Displacement:
         reach = np.atleast_2d(reach)
         return Displacement(reach, reach, reach if sure else np.full_like(reach, np.inf), turn)
 
+    @staticmethod
+    def gathered(parts: Sequence[tuple["Displacement", int]], order: Indices) -> "Displacement":
+        """The displacements of sets of so many points each, for all those points in `order`."""
+        sets = [each for each, _ in parts]
+        firsts = np.cumsum([0] + [len(each.mean) for each in sets[:-1]])
+        rows = np.concatenate([first + each.rows_of(count) for (each, count), first in zip(parts, firsts, strict=True)])
+        mean, rms, reach = map(np.concatenate, zip(*((each.mean, each.rms, each.reach) for each in sets), strict=True))
+        return replace(sets[0], mean=mean, rms=rms, reach=reach, rows=rows.take(order))
+
+    def rows_of(self, count: int) -> Indices:
+        """The row that serves each of `count` points."""
+        return np.tile(np.arange(len(self.mean)), count // max(len(self.mean), 1)) if self.rows is None else self.rows
+
     def repeated(self, count: int) -> "Displacement":
         """The same displacement, with a row for each of `count` points."""
-        turns = count // max(len(self.mean), 1)
-        mean, rms, reach = (np.tile(bounds, (turns, 1)) for bounds in (self.mean, self.rms, self.reach))
-        return replace(self, mean=mean, rms=rms, reach=reach)
+        rows = self.rows_of(count)
+        mean, rms, reach = (bounds.take(rows, axis=0) for bounds in (self.mean, self.rms, self.reach))
+        return replace(self, mean=mean, rms=rms, reach=reach, rows=None)
 
     def farthest(self) -> "Displacement":
         """The largest offset, in place of the mean."""

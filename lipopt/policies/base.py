@@ -1,20 +1,24 @@
 """What every policy gives the Bellman system: weighted queries at a batch of states."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices, frozen
+from lipopt._utils.cache import Memo
 from lipopt._utils.validation import as_constant, as_floats, assign, require_finite
 from lipopt.data import Transitions
 from lipopt.errors import InputError
 from lipopt.geometry.metrics import Metric
 from lipopt.geometry.points import Displacement, Points
 from lipopt.policies.possible import PossibleActions
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _REPEATED_STATES = 1024
 # Single-precision networks answer a little differently in a batch of another size.
@@ -67,10 +71,23 @@ class Queries:
         each = np.broadcast_to(weights, count) if atoms == 1 else np.tile(weights, count)
         return Queries(points, owners, each, count, displacement, share)
 
+    @staticmethod
+    def gathered(parts: Sequence[tuple[Indices, "Queries"]]) -> "Queries":
+        """Sets of atoms as one. Each part has the owners that it serves, and their queries."""
+        sets = [queries for _, queries in parts]
+        owners = np.concatenate([served.take(queries.owners) for served, queries in parts])
+        order = np.argsort(owners, kind="stable")
+        joined = np.concatenate([each.points.joined for each in sets]).take(order, axis=0)
+        points = Points(joined, sets[0].points.state_dims)
+        weights = np.concatenate([each.weights for each in sets]).take(order)
+        displacements = [(each.displacement, len(each)) for each in sets if each.displacement]
+        count = sum(each.count for each in sets)
+        return Queries(points, owners.take(order), weights, count, Displacement.gathered(displacements, order))
+
     @cached_property
     def most(self) -> int:
         """The most queries that one owner has."""
-        return int(np.bincount(self.owners, minlength=1).max())
+        return int(np.diff(self.edges).max(initial=0))
 
     @property
     def single(self) -> bool:
@@ -79,12 +96,24 @@ class Queries:
 
     def average(self, values: Floats) -> Floats:
         """Each owner's weighted mean of `values` (m,), and 0 for an owner without queries."""
-        if not self.most or len(self.owners) < self.count * self.most:
+        if self.single:
+            if len(self) == self.count:
+                return values
             return np.bincount(self.owners, self.weights * values, self.count).astype(np.float64, copy=False)
-        if self.most == 1:
-            return values
-        means: Floats = np.einsum("ka,ka->k", self.weights.reshape(-1, self.most), values.reshape(-1, self.most))
+        means: Floats = self.matrix @ values
         return means
+
+    @cached_property
+    def matrix(self) -> "csr_array":
+        """The weight of each query for each owner, (count, m)."""
+        from scipy.sparse import csr_array
+
+        return csr_array((self.weights, np.arange(len(self)), self.edges), (self.count, len(self)))
+
+    @cached_property
+    def edges(self) -> Indices:
+        """Where each owner's queries begin, and where the last end, (count + 1,)."""
+        return frozen(np.append(0, np.cumsum(np.bincount(self.owners, minlength=self.count))))
 
     def __len__(self) -> int:
         return len(self.owners)
@@ -95,8 +124,10 @@ class Usage:
     """What a policy is about to be used for. `states` counts every state at every step."""
 
     data: Transitions
+    anchors: Points
     metric: Metric
     states: int
+    remember: Memo = field(default_factory=Memo)
 
 
 class Policy(ABC):
@@ -114,6 +145,10 @@ class Policy(ABC):
     @abstractmethod
     def queries(self, states: Floats, action_dims: int) -> Queries:
         """The weighted queries that stand for the policy at each of `states` (m, ds), with m ≥ 1."""
+
+    def successors(self, next_states: Floats, action_dims: int) -> Queries:
+        """The queries at the next states of the log's rows."""
+        return self.queries(next_states, action_dims)
 
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
         """All that the policy can do in each box of states with corners `low` and `high` (m, ds), with m ≥ 1.

@@ -3,25 +3,39 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lipopt._utils.arrays import Floats, times
 from lipopt._utils.validation import as_constants, as_count, assign, per_coordinate
+from lipopt.data import Transitions
 from lipopt.errors import InputError
 from lipopt.geometry.metrics import Euclidean, Norm, PerAction, WeightedNorm, total
-from lipopt.geometry.points import Displacement, Points
+from lipopt.geometry.points import Displacement
 from lipopt.policies.base import Policy, Queries, Usage, as_box, call_repeatably
 from lipopt.policies.possible import PossibleActions
 from lipopt.policies.quantizer import Cells, normal_cells
+
+Atoms = int | Sequence[int] | None
+
+ALWAYS_AFFORDABLE = 8
+"""The default atoms for each row, however large the log."""
 
 # By default the atoms' error is at most this part of the distance from a query to the data.
 _SLACK_SHARE = 0.05
 _MOST_DEFAULT_QUERIES = 4_000_000
 _MOST_CELLS = 4096
 _PROBE_STATES = 24
+
+
+class Resolution(NamedTuple):
+    """A policy with some number of atoms, their mean `error`, and whether that `suffices` beside the log's gaps."""
+
+    policy: "Gaussian"
+    error: float
+    suffices: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +63,7 @@ class Gaussian(Policy):
     std: ArrayLike | Callable[[Floats], Any]
     clip: tuple[ArrayLike, ArrayLike] | None = None
     squash: tuple[ArrayLike, ArrayLike] | None = None
-    atoms: int | Sequence[int] | None = None
+    atoms: Atoms = None
     lipschitz: float | None = None
 
     def __post_init__(self) -> None:
@@ -71,34 +85,45 @@ class Gaussian(Policy):
     def atoms_per_state(self) -> int:
         return math.prod(self.atoms) if isinstance(self.atoms, Sequence) else self.atoms or 1
 
-    def prepared(self, usage: Usage) -> "Gaussian":
-        data = usage.data
-        visited = data.next_states[~data.terminated]
-        if isinstance(self.atoms, Sequence) or not len(visited):
+    def prepared(self, usage: Usage) -> Policy:
+        if isinstance(self.atoms, Sequence) or usage.data.terminated.all():
             return self
-        probes, anchors = _typical(visited), Points.of(data.states, data.actions)
-        weighs_coordinates = isinstance(usage.metric, WeightedNorm) and not isinstance(usage.metric, PerAction)
-        metric = cast(Norm, usage.metric) if weighs_coordinates else Euclidean()
-        action_dims = data.actions.shape[1]
-        spread = times(self._std(probes, action_dims).mean(axis=0), metric.scales(anchors)[-action_dims:])
         if self.atoms is not None:
-            return replace(self, atoms=_allocate(self.atoms, spread))
+            return replace(self, atoms=_allocate(self.atoms, self._spread(usage)))
+        most = max(_MOST_DEFAULT_QUERIES // usage.states, ALWAYS_AFFORDABLE)
+        affordable = [each for each in self.resolutions(usage) if each.policy.atoms_per_state <= most]
+        return next((each for each in affordable if each.suffices), affordable[-1]).policy
 
+    def resolutions(self, usage: Usage) -> list[Resolution]:
+        """This policy with more and more atoms."""
+        return usage.remember(self, lambda: self._resolutions(usage))
+
+    def _resolutions(self, usage: Usage) -> list[Resolution]:
+        probes = _typical(usage.data)
+        metric = _norm_of(usage)
+        spread = self._spread(usage)
+        action_dims = len(spread)
         coarse = replace(self, atoms=_allocate(4, spread)).queries(probes, action_dims)
-        nearest = [metric.distances(coarse.points[k : k + 1], anchors).min() for k in range(len(coarse))]
+        nearest = [metric.distances(coarse.points[k : k + 1], usage.anchors).min() for k in range(len(coarse))]
         gap = coarse.average(np.array(nearest)).mean()
+
         # In three coordinates or more, doubling the atoms takes at most a fifth off their error.
         most = 1024 if np.count_nonzero(spread) < 3 else 128
-        most = min(most, max(_MOST_DEFAULT_QUERIES // usage.states, 8))
-        for budget in (2**power for power in range(most.bit_length())):
-            policy = replace(self, atoms=_allocate(budget, spread))
+        resolutions = []
+        for atoms in dict.fromkeys(_allocate(2**power, spread) for power in range(most.bit_length())):
+            policy = replace(self, atoms=atoms)
             queries = policy.queries(probes, action_dims)
             assert queries.displacement is not None
             displacement = queries.displacement.repeated(len(queries))
-            error = queries.average(total(metric.displaced_lengths(queries.points, displacement))).mean()
-            if error <= _SLACK_SHARE * gap:
-                break
-        return policy
+            error = float(queries.average(total(metric.displaced_lengths(queries.points, displacement))).mean())
+            resolutions.append(Resolution(policy, error, suffices=error <= _SLACK_SHARE * gap))
+        return resolutions
+
+    def _spread(self, usage: Usage) -> Floats:
+        """The typical deviation of each action coordinate, (da,), in the metric's units."""
+        action_dims = usage.data.actions.shape[1]
+        deviations = self._std(_typical(usage.data), action_dims).mean(axis=0)
+        return times(deviations, _norm_of(usage).scales(usage.anchors)[-action_dims:])
 
     def queries(self, states: Floats, action_dims: int) -> Queries:
         mean = call_repeatably("the policy's mean", self.mean, states, action_dims)[:, None]
@@ -165,8 +190,15 @@ class Gaussian(Policy):
         return slope
 
 
-def _typical(states: Floats) -> Floats:
-    """A few of `states`, by quantile and not by position, so that their order changes nothing."""
+def _norm_of(usage: Usage) -> Norm:
+    """The problem's metric if it weighs each coordinate, and otherwise the Euclidean one."""
+    metric = usage.metric
+    return metric if isinstance(metric, WeightedNorm) and not isinstance(metric, PerAction) else Euclidean()
+
+
+def _typical(data: Transitions) -> Floats:
+    """A few of the states at which the policy acts, by quantile and not by position, so that order changes nothing."""
+    states = data.next_states[~data.terminated]
     ranks = np.linspace(0, len(states) - 1, _PROBE_STATES + 2)[1:-1].astype(np.intp)
     # Along an irrational direction, states on a grid do not tie.
     return states[np.argpartition(states @ np.cos(np.arange(states.shape[1])), ranks)[ranks]]

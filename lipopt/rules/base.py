@@ -74,6 +74,11 @@ class Rule(ABC):
         return False
 
     @property
+    def plain_slope(self) -> float | None:
+        """L, if it is a cost of L times a weighted norm, so that the cheapest anchors are the nearest."""
+        return None
+
+    @property
     def is_local(self) -> bool:
         """Whether it is a cost that belongs to the first point of a pair, and limits a fall from there too."""
         return False

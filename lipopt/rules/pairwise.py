@@ -9,7 +9,7 @@ import numpy as np
 
 from lipopt._utils.arrays import Floats, times
 from lipopt.errors import InputError
-from lipopt.geometry.metrics import UNDIRECTED, Directions, Lengths, Metric, Norm, call_pairwise, total
+from lipopt.geometry.metrics import UNDIRECTED, Directions, Lengths, Metric, Norm, WeightedNorm, call_pairwise, total
 from lipopt.geometry.points import Displacement, Points
 from lipopt.rules.base import Cost
 
@@ -67,6 +67,12 @@ class MetricCost(Cost):
     @property
     def obeys_triangle(self) -> bool:
         return self.locality is None
+
+    @property
+    def plain_slope(self) -> float | None:
+        special = self.is_curved or self.saturates or self.is_local or self.directions
+        plain = isinstance(self.metric, WeightedNorm) and self.slopes[0] == self.slopes[1] and not special
+        return self.slopes[0] if plain else None
 
     @property
     def is_local(self) -> bool:

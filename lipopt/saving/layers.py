@@ -116,6 +116,7 @@ def _queries(queries: Queries) -> Record:
     if not queries.single:
         record["weights"] = queries.weights
     if (spread := queries.displacement) is not None:
+        spread = spread if spread.rows is None else spread.repeated(len(queries))
         record["spread"] = np.stack(np.broadcast_arrays(spread.mean, spread.rms, spread.reach))
         record["centred"] = bool(spread.centred)
         record["share"] = queries.share

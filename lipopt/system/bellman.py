@@ -167,11 +167,7 @@ class BellmanSystem:
 
     def transition_matrix(self, time: int) -> "csr_array":
         """P, (n, m), for the successors of layer `time`."""
-        from scipy.sparse import csr_array
-
-        queries = self.layers[time].successors
-        entries = (np.array(queries.weights), (queries.owners, np.arange(len(queries))))
-        return csr_array(entries, shape=(queries.count, len(queries)))
+        return self.layers[time].successors.matrix.copy()
 
     def tolerance_scale(self, bound: float) -> float:
         """What a tolerance is relative to: the larger of the bound's size and the largest reward."""

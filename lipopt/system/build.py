@@ -18,6 +18,7 @@ from lipopt.policies.base import Policy, Queries, Usage
 from lipopt.problems import Problem
 from lipopt.rules.base import Condition
 from lipopt.rules.smooth import smooth_conditions
+from lipopt.system.atoms import graded_by_flow
 from lipopt.system.bellman import BellmanSystem, Layer
 from lipopt.system.rounding_slack import rounding_slack
 from lipopt.system.slack import Variation
@@ -26,12 +27,15 @@ _Result = TypeVar("_Result")
 _CHOICE_BYTES = 16
 
 
-def build_system(problem: Problem, like: BellmanSystem | None = None, *, generous: bool = False) -> BellmanSystem:
+def build_system(
+    problem: Problem, like: BellmanSystem | None = None, *, generous: bool = False, graded: bool = False
+) -> BellmanSystem:
     """The upper side's system of `problem`, with slack for atoms, declared noise and the log's rounding.
 
     `like` is the system of a problem with the same data, policy, starts and horizon. Its points are
     reused, and with them the policy's answers, the features and the search trees. `generous` takes no
-    logged number as exact, not even one in double precision.
+    logged number as exact, not even one in double precision. `graded` lets a Gaussian policy's
+    default atoms follow the flow from the initial states.
     """
     data = problem.data
     like = like and like.stated
@@ -41,13 +45,16 @@ def build_system(problem: Problem, like: BellmanSystem | None = None, *, generou
             "solve, verify, formulate, compare, sensitivity and influence."
         )
     if like is None:
-        usage = Usage(data, problem.metric, len(problem.initial_states) + len(data) * _backups(problem))
+        anchors = Points.of(data.states, data.actions)
+        usage = Usage(data, anchors, problem.metric, len(problem.initial_states) + len(data) * _backups(problem))
         policy = problem.policy.prepared(usage)
         _refuse_oversize(problem, policy, policy.atoms_per_state)
         starts = policy.at(0).queries(problem.initial_states, data.actions.shape[1])
         if len(starts) > policy.atoms_per_state * starts.count:
             _refuse_oversize(problem, policy, len(starts) / starts.count)
-        anchors, successors = Points.of(data.states, data.actions), _successors(problem, policy)
+        if graded:
+            policy = graded_by_flow(problem, policy, usage)
+        successors = _successors(problem, policy)
     else:
         policy, starts, anchors = like.policy, like.starts, like.anchors
         successors = [layer.successors for layer in like.layers]
@@ -151,11 +158,11 @@ def _successors(problem: Problem, policy: Policy) -> list[Queries]:
 
 def _queries_after(data: Transitions, policy: Policy) -> Queries:
     if not data.terminated.any():
-        return policy.queries(data.next_states, data.actions.shape[1])
+        return policy.successors(data.next_states, data.actions.shape[1])
     continuing = np.flatnonzero(~data.terminated)
     if not continuing.size:
         return _no_queries(data)
-    queries = policy.queries(data.next_states[continuing], data.actions.shape[1])
+    queries = policy.successors(data.next_states[continuing], data.actions.shape[1])
     return replace(queries, owners=continuing[queries.owners], count=len(data))
 
 

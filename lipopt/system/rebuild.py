@@ -9,6 +9,7 @@ from lipopt.errors import VerificationError
 from lipopt.geometry.points import Points
 from lipopt.policies.base import Queries
 from lipopt.problems import Problem
+from lipopt.system.atoms import graded_like
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.build import build_system
 from lipopt.system.facts import with_fact_rows
@@ -16,7 +17,7 @@ from lipopt.system.facts import with_fact_rows
 
 def rebuilt_system(problem: Problem, stored: BellmanSystem) -> tuple[BellmanSystem, list[str]]:
     """The Bellman system, from the problem and not from the `stored` one, with any notes on it."""
-    build = partial(build_system, problem, generous=stored.generous)
+    build = partial(build_system, graded_like(problem, stored.policy), generous=stored.generous)
     system = build()
     notes = []
     if system.policy.risk:

@@ -19,10 +19,12 @@ class Variation:
 
     def over(self, points: Points, displacement: Displacement) -> Floats:
         """The best bound at each point, (m,), by the class alone."""
-        if 1 < len(displacement.mean) < len(points) and any(each.rule.is_local for each in self._conditions):
+        if len(displacement.mean) > 1 and any(each.rule.is_local for each in self._conditions):
             displacement = displacement.repeated(len(points))
         best = least([condition.variation(points, displacement) for condition in self._conditions])
-        return np.tile(best, len(points) // len(best)) if len(best) > 1 else np.broadcast_to(best, len(points))
+        if len(best) == len(displacement.mean) > 1:
+            return best.take(displacement.rows_of(len(points)))
+        return np.broadcast_to(best, len(points))
 
     def _slack(self, cause: str, points: Points, displacement: Displacement) -> Floats:
         bounds = self.over(points, displacement)

@@ -19,6 +19,7 @@ from lipopt.solvers import LP, MinPlus, SideResult, Solver, ValueIteration
 from lipopt.solvers.base import Sides, SolverLike
 from lipopt.solvers.lp.solver import Form, require_room
 from lipopt.solvers.minplus.base import EnvelopeSolver
+from lipopt.system.atoms import grades_may_cost_width
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.build import build_system, sparing_last_places
 
@@ -43,7 +44,8 @@ class BellmanMethod(Method):
         def attempt(current: BellmanSystem) -> BellmanBounds:
             running = chosen if current is system else _with_time_left(chosen, runtime)
             current = as_solved(problem, current, chosen)
-            resumes = known and len(known.system.anchors) == len(current.anchors)
+            same_points = known and known.system.starts is current.starts
+            resumes = known and same_points and len(known.system.anchors) == len(current.anchors)
             sides = running.solve_sides(current, known.sides if known and resumes else None)
             require_well_formed(sides)
             checked = check and _test_class(current, sides, runtime)
@@ -53,9 +55,13 @@ class BellmanMethod(Method):
 
         with chosen.runtime() as runtime:
             try:
-                return sparing_last_places(attempt, problem, system)
+                bounds = sparing_last_places(attempt, problem, system)
+                if bounds.converged and grades_may_cost_width(system, bounds.width):
+                    again = sparing_last_places(attempt, problem, build_system(problem))
+                    return min(bounds, again, key=lambda each: each.width)
             except AssumptionError as refutation:
                 raise naming_facts(refutation, len(problem.data)) from None
+        return bounds
 
     def formulate(self, problem: Problem, side: Side, form: str) -> "Program":
         system = as_solved(problem, _built(problem, None), LP() if form == "points" else MinPlus())
@@ -69,7 +75,7 @@ class BellmanMethod(Method):
 
 def _built(problem: Problem, like: BellmanSystem | None) -> BellmanSystem:
     """The system of `problem`, once it is sure that each of a user's own constraints says something about it."""
-    system = build_system(problem, like)
+    system = build_system(problem, like, graded=True)
     if like is None and any(each.rule.is_custom for each in system.layers[0].conditions):
         from lipopt.formulations.point_value import refuse_void_constraints
 
