@@ -52,6 +52,7 @@ def load(
     single_episode: bool = False,
     step_limit: int | None = None,
     action_bounds: Any = None,
+    vec_normalize: bool | None = None,
     discrete_actions: bool | None = None,
     autoreset: Any = None,
     ignore: str | Sequence[str] | None = None,
@@ -82,6 +83,8 @@ def load(
         For a table or D4RL arrays: the number of steps after which every episode was stopped.
     action_bounds : (low, high), optional
         For the arrays of a Stable-Baselines3 buffer, the limits of its action space.
+    vec_normalize
+        For a Stable-Baselines3 buffer: False if no ``VecNormalize`` was used, so final observations are kept.
     discrete_actions
         Whether actions are labels, if the source or their values would suggest otherwise. True also lets a
         table's actions be words.
@@ -104,6 +107,7 @@ def load(
         "single_episode": single_episode or contexts is not None or None,
         "step_limit": step_limit,
         "action_bounds": action_bounds,
+        "vec_normalize": vec_normalize,
         "ignore": [ignore] if isinstance(ignore, str) else ignore,
     }
     request = _Request(roles, _given(options), discrete_actions)

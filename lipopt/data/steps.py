@@ -29,7 +29,7 @@ EXPLANATIONS = {
     LOG_STOPS: "nothing shows that the episode ended where the log does; terminated= flags can say so",
     AFTER_TERMINATION: "logged after the episode had terminated",
     RESET_STEP: "a vector environment's reset, which is not a step of the system",
-    POSSIBLE_RESET: 'an unmarked time limit may follow; pass step_limit=, or autoreset="disabled" if there is none',
+    POSSIBLE_RESET: 'an unmarked reset may follow; pass a time limit as step_limit=, or else autoreset="disabled"',
     MISPLACED_FLAG: "marked as terminal, though the episode goes on",
     NO_HISTORY: "the log does not hold the earlier steps that the state is to remember",
 }
@@ -74,6 +74,8 @@ class Steps:
         As the user stated them.
     limits_unmarked
         Whether `terminated` is the only mark of an ending, so that time limits would go unseen.
+    restarts_unmarked
+        Whether the recording may have been resumed at any step, with the reset in place of a next state.
     vague_flag
         The key that `terminated` was read from, if some programs set that key at time limits too.
     side_columns
@@ -103,6 +105,7 @@ class Steps:
     single_episode: bool = False
     step_limit: int | None = None
     limits_unmarked: bool = False
+    restarts_unmarked: bool = False
     vague_flag: str | None = None
     side_columns: tuple[SideColumn, ...] = ()
     excluded: dict[str, Flags] = field(default_factory=dict)

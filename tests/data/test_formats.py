@@ -212,6 +212,28 @@ def test_stable_baselines3_arrays(saved):
     assert_log(untimed, [0, 1, 10, 20], (), {"unknown ending": 2}, (0, 10, 20))
 
 
+def test_final_observations_that_vec_normalize_may_have_clipped(saved):
+    arrays = replay_buffer()
+    source = saved(arrays | {key: arrays[key] + 0.25 for key in ("observations", "next_observations")})
+    data = load(source, action_bounds=(0, 2))
+    assert data.dropped == {"no next state": 1}
+    assert data.next_states[data.terminated].tolist() == [[2.25]]
+    assert "vec_normalize=False" in str(data)
+    trusted = load(source, action_bounds=(0, 2), vec_normalize=False)
+    assert not trusted.dropped
+    assert trusted.next_states[trusted.terminated].tolist() == [[3.25]]
+
+
+def test_a_buffer_with_shared_observations_that_was_resumed_in_an_episode():
+    states = np.concatenate([start + np.arange(30) / 8 for start in (0, 0.1, 0.05)])[:, None, None]
+    arrays = {"observations": states, "actions": np.zeros((90, 1), int), "rewards": np.ones((90, 1))}
+    arrays |= {"dones": np.arange(90)[:, None] == 29, "pos": 89, "full": False}
+    data = load(arrays)
+    assert data.dropped == {"possible reset": 1, "unknown ending": 1}
+    np.testing.assert_allclose(data.next_states, data.states + 1 / 8)
+    assert len(load(arrays, autoreset="disabled")) == len(data) + 1
+
+
 def without(arrays, key):
     return {name: value for name, value in arrays.items() if name != key}
 
@@ -232,6 +254,8 @@ def without(arrays, key):
         (without(d3rlpy_v2(), "rewards_1"), {}, "In episode 1: The key 'rewards_1' is missing"),
         (replay_buffer(), {}, "action_bounds="),
         (replay_buffer() | {"actions": np.full((4, 2, 1), 2.0)}, {"action_bounds": (0, 2)}, "not scaled"),
+        (replay_buffer(), {"vec_normalize": "no"}, "True or False"),
+        (D4RL, {"vec_normalize": False}, "vec_normalize= does not apply"),
         (replay_buffer() | {"pos": 0}, {}, "empty"),
         (without(replay_buffer(), "pos"), {}, "'pos' is missing"),
         ({"x": [1]}, {}, "keys 'x' match no known layout"),

@@ -69,7 +69,7 @@ def replay_buffer(algorithm, make, policy="MlpPolicy", size=1000, clip=None, **o
 @pytest.mark.parametrize("nested", [False, True])
 def test_stable_baselines3_continuous(size, nested, assert_pendulum):
     arguments = (lambda: split(pendulum(), tuples=False), "MultiInputPolicy") if nested else (pendulum,)
-    data = load(replay_buffer("SAC", *arguments, size=size))
+    data = load(replay_buffer("SAC", *arguments, size=size), vec_normalize=False)
     assert len(data) == min(size, 208)
     assert len(data.initial_states) == (22 if size == 1000 else 6)
     assert np.abs(data.initial_states[:, 2]).max() <= 1
@@ -81,12 +81,12 @@ def test_stable_baselines3_continuous(size, nested, assert_pendulum):
 def test_stable_baselines3_under_vec_normalize(clip, size, assert_pendulum):
     data = load(replay_buffer("TD3", pendulum, size=size, clip=clip))
     assert_pendulum(data)
-    assert not data.dropped or clip < 10
+    assert data.dropped == {"no next state": 20 if size == 1000 else 10}
 
 
 def test_stable_baselines3_tells_termination_from_time_limits(assert_cartpole):
     buffer = replay_buffer("DQN", cartpole)
-    data = load(buffer)
+    data = load(buffer, vec_normalize=False)
     assert 0 < data.terminated.sum() < buffer.dones.sum()
     assert_cartpole(data)
 

@@ -1,32 +1,23 @@
 """Stable-Baselines3: a replay buffer, or its attributes saved as arrays."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lipopt._utils.arrays import Flags, Floats
+from lipopt._utils.arrays import Flags
 from lipopt._utils.validation import as_flags, as_vector, per_coordinate
 from lipopt.data.observations import Batch, as_numbers
 from lipopt.data.provenance import Numbering
 from lipopt.data.readers.arrays import Arrays
 from lipopt.data.steps import Steps
-from lipopt.data.structure.moves import Moves
 from lipopt.data.vector import by_environment
 from lipopt.errors import InputError
 
-# VecNormalize's statistics start as a standard normal of this weight, and it adds this to each variance.
-_PRIOR_COUNT = 1e-4
-_VARIANCE_FLOOR = 1e-8
-# Its clip_obs is 10 by default, seldom below 5, and in practice a multiple of a half.
-_NEAR_USUAL_CLIP = 4.5
-_CLIP_STEP = 0.5
-# What float32 observations leave of a score's accuracy.
-_SCORE_ROUNDING = 1e-4
 
-
-def read_replay_buffer(arrays: Arrays, action_bounds: Any = None) -> Steps:
+def read_replay_buffer(arrays: Arrays, action_bounds: Any = None, vec_normalize: Any = None) -> Steps:
+    if vec_normalize is not None and not isinstance(vec_normalize, bool | np.bool_):
+        raise InputError(f"vec_normalize must be True or False, not {vec_normalize!r}.")
     shape = as_numbers("dones", arrays["dones"]).shape
     if len(shape) != 2:
         raise InputError(
@@ -72,51 +63,29 @@ def read_replay_buffer(arrays: Arrays, action_bounds: Any = None) -> Steps:
         truncated=timeouts,
         unexplained=None if timed else done,
         broken=done if shared else None,
+        restarts_unmarked=shared,
         midway=np.flatnonzero(time == 0) if full else None,
         discrete_actions=discrete,
         numbering=Numbering(rows=rows[time], environments=environment),
     )
-    if shared or not _may_be_clipped(steps, done, environments):
+    if shared or (vec_normalize is not None and not vec_normalize):
         return steps
-    note = "final observations look clipped, as VecNormalize leaves them, so they are not used"
-    return replace(steps, broken=done & ~terminated, notes=(note,))
+    doubted = _may_be_clipped(next_states, done)
+    if not doubted.any():
+        return steps
+    note = "final observations are not used, as VecNormalize can clip them; pass vec_normalize=False if there was none"
+    return replace(steps, broken=doubted, notes=(note,))
 
 
-def _may_be_clipped(steps: Steps, done: Flags, environments: int) -> bool:
-    """Whether final observations went through VecNormalize's clipping, which a buffer does not record.
+def _may_be_clipped(next_states: Batch, done: Flags) -> Flags:
+    """Mark the final observations that VecNormalize may have changed, which neither a buffer nor its numbers show.
 
-    They alone are normalised, clipped and scaled back before they are stored.
+    They alone are normalised, clipped and scaled back before they are stored. Clipping leaves no whole number.
     """
-    assert steps.next_states is not None
-    is_float = any(block.dtype.kind == "f" for block in steps.states.blocks)
-    if (
-        not is_float
-        or not (done & ~steps.terminated).any()
-        or not steps.next_states.layout.matches(steps.states.layout)
-    ):
-        return False
-    moves = Moves(steps)
-    if moves.jumps(moves.sizes[done & ~steps.terminated], ~done).any():
-        return True
-    by_time = (environments, -1, steps.states.layout.size)
-    states = steps.states.flat().reshape(by_time)
-    # The statistics have already taken in the observation that follows, so the last row's are unknown.
-    ended = done.reshape(environments, -1)[:, :-1]
-    scores = _running_scores(states, steps.next_states.flat().reshape(by_time)[:, :-1])[ended]
-    largest = float(scores.max(initial=0))
-    at_round_limit = largest > _CLIP_STEP / 2 and abs(math.remainder(largest, _CLIP_STEP)) < _SCORE_ROUNDING
-    # A buffer that has wrapped no longer holds all that the statistics saw.
-    return at_round_limit or largest > _NEAR_USUAL_CLIP
-
-
-@np.errstate(invalid="ignore", over="ignore")
-def _running_scores(states: Floats, next_states: Floats) -> Floats:
-    """The size of each next state as VecNormalize would scale it, (environments, steps − 1, ds)."""
-    seen = _PRIOR_COUNT + len(states) * np.arange(1, states.shape[1] + 1)[:, None]
-    mean = states.sum(axis=0).cumsum(axis=0) / seen
-    variance = (_PRIOR_COUNT + np.square(states).sum(axis=0).cumsum(axis=0)) / seen - mean**2
-    scores: Floats = np.abs(next_states - mean[1:]) / np.sqrt(variance[1:] + _VARIANCE_FLOOR)
-    return np.nan_to_num(scores)
+    finals = next_states[done].flat()
+    doubted = done.copy()
+    doubted[done] = (finals != np.round(finals)).any(axis=1)
+    return doubted
 
 
 def _in_real_units(actions: Batch, space: Any, bounds: Any) -> tuple[Batch, bool | None]:

@@ -27,6 +27,7 @@ def check_structure(steps: Steps, endings: Endings | None, autoreset: Any) -> St
         resets.refuse_runs_of_terminations(steps, moves)
         time_limits.refuse_unmarked_limit(steps, moves)
         steps = hidden_limits.without_possible_resets(steps, moves)
+        steps = hidden_limits.without_possible_restarts(steps, moves)
         steps = resets.without_resets_as_next_states(steps, moves)
     else:
         steps = resets.with_autoreset(steps, mode)

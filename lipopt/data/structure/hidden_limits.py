@@ -1,4 +1,4 @@
-"""Time limits whose resets make no plain jump, in a log that marks only terminations.
+"""Resets that nothing marks: at a time limit, in a log that marks only terminations, or where a recording resumed.
 
 The log shows what a reset gives: the first state of each episode. A step is no reset if it arrives far from those
 states, either beside its own move or beside their spread. A limit is ruled out by the steps at its multiples. Where
@@ -25,6 +25,8 @@ _SURPRISE_OF_A_STEP = 2
 _MARGIN = 3
 # One reset that lands where it set out must not outweigh many others.
 _MOST_SURPRISE = 6
+# A reset can fall outside the few starts that a short log shows.
+_NEAR_A_START = 2
 
 
 def without_possible_resets(steps: Steps, moves: Moves) -> Steps:
@@ -36,12 +38,28 @@ def without_possible_resets(steps: Steps, moves: Moves) -> Steps:
     rows = np.flatnonzero(~last & (taken >= SHORTEST_LIMIT))
     if not len(rows):
         return steps
-    firsts = np.flatnonzero(taken == 1)
-    starts = moves.states(firsts[:: 1 + len(firsts) // _STARTS])
+    starts = _some_starts(steps, moves)
     remoteness = _remoteness(rows, starts, moves)
     jumps = standing_out(moves.sizes[~last])[taken[~last] >= SHORTEST_LIMIT]
     doubted = _at_likely_limits(taken[rows], remoteness, jumps, len(starts))
     return replace(steps, excluded=steps.excluded | {POSSIBLE_RESET: marks(len(steps), rows[doubted])})
+
+
+def without_possible_restarts(steps: Steps, moves: Moves) -> Steps:
+    """Exclude the steps that jump to where a reset could, in a recording that may have been resumed anywhere."""
+    if not steps.restarts_unmarked or not (rows := np.flatnonzero(~steps.any_of(steps.broken))).size:
+        return steps
+    rows = rows[standing_out(moves.sizes[rows])]
+    if not len(rows):
+        return steps
+    doubted = _remoteness(rows, _some_starts(steps, moves), moves) < _NEAR_A_START
+    return replace(steps, excluded=steps.excluded | {POSSIBLE_RESET: marks(len(steps), rows[doubted])})
+
+
+def _some_starts(steps: Steps, moves: Moves) -> Floats:
+    firsts = steps.firsts
+    assert firsts is not None
+    return moves.states(firsts[:: 1 + len(firsts) // _STARTS])
 
 
 @np.errstate(over="ignore", divide="ignore", invalid="ignore")
