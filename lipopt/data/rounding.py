@@ -133,8 +133,7 @@ def _text_readings(sample: Floats, outcome: bool) -> Iterator[_Reading]:
     long = np.count_nonzero((digits > _ROUND_DIGITS) & (_bits(sample) > _ROUND_BITS))
     computed = long >= 2 and steps > 10**_ROUND_DIGITS and finest != 0
     enough = _PRINTF_VALUES if finest == -_PRINTF_DECIMALS else _MEASURED_VALUES
-    # Values that take up most of the steps between them are a grid.
-    measured = outcome and finest < 0 and enough <= len(sample) <= steps / 2
+    measured = outcome and finest < 0 and len(sample) >= enough
     endings = {number.as_tuple().digits[-1] for number in longest}
     shown = bool(computed or measured) and len(endings) >= min(1 + len(longest) // _ENDINGS, _ENDINGS)
     plausible = finest < 0 and len(endings) > 1 and steps >= _FINE_STEPS

@@ -52,7 +52,7 @@ def test_the_rounding_that_is_read_covers_the_rounding_that_was_done(store, seed
     [
         np.random.default_rng(0).normal(size=100),
         np.arange(100) / 64,
-        np.round(np.arange(100) * 0.01, 2),
+        np.round(np.arange(100) % 20 * 0.1, 1),
         np.arange(100) * 12345.0 + 1e7,
         np.arange(100) + 1000.9,
         np.resize([0.3, -1.25, 1e-9, 5e9], 100),
@@ -63,6 +63,17 @@ def test_the_rounding_that_is_read_covers_the_rounding_that_was_done(store, seed
 )
 def test_other_numbers_count_as_exact(column):
     assert not lipopt.Transitions(column, column, column, column).rounding
+
+
+def test_a_log_that_fills_its_printed_steps_is_still_rounded():
+    states, actions = np.random.default_rng(27).uniform(-1, 1, (2, 400))
+    states[0] = 0.5
+    actions[0] = 1
+    columns = states, actions, actions, 0.004 + 0.5 * (states - 0.5)
+    data = lipopt.Transitions(*np.round(columns, 2))
+    policy = lipopt.Deterministic(lambda states: np.clip(200 * states, -1, 1), lipschitz=200)
+    bounds = lipopt.solve(lipopt.FiniteHorizon(data, policy, [0.5], horizon=2, function_class=lipopt.Lipschitz(101)))
+    assert bounds.lower <= 1 + 200 * 0.004 <= bounds.upper
 
 
 @pytest.mark.parametrize(("store", "origin"), [("6 digits", 2e4), ("float32", 2e6)])
