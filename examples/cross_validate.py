@@ -1,7 +1,7 @@
 """Write a function class of your own, and cross-validate its bounds on three solvers.
 
 The class says that Q changes by at most a known slope along each coordinate, and that returns are not negative.
-HiGHS and Clarabel come with lipopt, and SCS with cvxpy. `pip install "lipopt[solvers]"` adds SCIP, GLPK and CBC.
+HiGHS and Clarabel come with lipopt, and SCS with cvxpy. `pip install ".[solvers]"` adds SCIP, GLPK and CBC.
 """
 
 import numpy as np

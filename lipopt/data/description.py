@@ -41,6 +41,6 @@ def summarize(data: "Transitions", sources: tuple[Provenance, ...]) -> str:
     ]
     dropped = [f"{counted(rows, 'row')}, {why}: {EXPLANATIONS[why]}" for why, rows in data.dropped.items()]
     lines += [("dropped", text) for text in dropped or ["nothing"]]
-    lines += [("note", note) for note in dict.fromkeys(note for source in sources for note in source.notes)]
+    lines += [("note", note) for note in data.notes]
     heading = f"{counted(len(data), 'transition')} from {shown}"
     return "\n".join([heading, *(f"  {label:<11} {text}" for label, text in lines)])

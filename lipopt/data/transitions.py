@@ -363,6 +363,11 @@ class Transitions:
         """How many rows of the source were not transitions, by reason."""
         return dict(sum((Counter(source.dropped) for source in self._sources), Counter[str]()))
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """How the source was read, where it allowed more than one way."""
+        return tuple(dict.fromkeys(note for source in self._sources for note in source.notes))
+
     @cached_property
     def rounding(self) -> Noise:
         """The most that storing or printing has changed each column, judged by its digits. Every bound allows for it.

@@ -234,6 +234,7 @@ class Bounds(ABC):
         if dropped := problem.data.dropped:
             reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
             lines.append(f"note: some rows of the source are not transitions, and were left out ({reasons})")
+        lines += [f"log: {note}" for note in problem.data.notes]
         if not self.checked:
             lines.append("note: the refutation test did not run to its end")
         return paragraph(f"The {kind} (γ = {problem.gamma:g}) lies in {interval}, of width {self.width:.4g}.", lines)
