@@ -193,6 +193,8 @@ def main() -> None:
             f"| {seconds / nearest_query_seconds(case.problem.data):.0f} | {peak:.1f} |",
             flush=True,
         )
+    if options.only in "CartPole":
+        print(lipopt.compare({case.name: case.problem for case in cartpole()}))
 
 
 if __name__ == "__main__":
