@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -63,7 +64,8 @@ def load_bounds(path: str | os.PathLike[str], *, exact: bool = False) -> SavedBo
     if not isinstance(path, str | os.PathLike) or not os.path.isfile(path):
         raise InputError(f"load_bounds needs the name of a file that bounds.save wrote, and {path!r} is none.")
     try:
-        verdict, record = check.check(path, exact)
+        verdict = check.check(path, exact)
+        record = _description(verdict.record)
     except check.RefusedError as refusal:
         raise VerificationError(f"{os.fspath(path)!r} is refused: {refusal}.") from None
     lower, upper = record["history"]
@@ -81,6 +83,16 @@ def load_bounds(path: str | os.PathLike[str], *, exact: bool = False) -> SavedBo
         _subject=verdict.subject,
         _findings=tuple(verdict.notes()),
     )
+
+
+def _description(record: dict[str, Any]) -> dict[str, Any]:
+    """The solver's own report, which the checker does not read."""
+    from lipopt import check
+
+    types = {"history": np.ndarray, "summary": str, "converged": bool}
+    check.require([type(record.get(name)) is each for name, each in types.items()], "its description is malformed")
+    check.floats(record, "history", 2, None, least=-np.inf, most=np.inf)
+    return {name: record[name] for name in types}
 
 
 def _inert(text: str) -> str:

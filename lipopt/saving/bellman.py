@@ -43,10 +43,12 @@ def _add_choices(tables: list[Table], sign: int, system: BellmanSystem, certific
             ("arrivals", table.arrivals, arriving),
         ):
             if queries is None:
+                proof[name] = np.zeros(0, np.intp)
                 continue
             if choice.blend is not None:
                 refuse("Smooth's second-order envelope", 'Solve with solver="lp", whose duals it covers.')
-            proof[name] = choice.anchors
+            # The checker cuts every value to the range, so any row can stand for the cap.
+            proof[name] = np.where(choice.anchors == CAP, 0, choice.anchors)
             chosen = np.flatnonzero(choice.anchors != CAP)
             table.pairs.append((table.first(name) + chosen, choice.anchors[chosen], sign))
         if system.discounted:

@@ -68,21 +68,20 @@ def _by_formula(rule: Rule, points: Points, constants: Record | None = None) -> 
         return None
     owner = getattr(rule.curve, "__self__", None)
     if type(owner) is Holder:
-        constants = {"rule": "holder", "constant": owner.constant, "exponent": owner.exponent}
+        constants = {"rule": "metric", "slopes": (owner.constant, owner.constant), "exponent": owner.exponent}
     elif constants is None and rule.curve is None and not rule.saturates:
-        constants = {"rule": "slopes", "slopes": rule.slopes}
+        constants = {"rule": "metric", "slopes": rule.slopes}
     if constants is None or not (metric.built_in or isinstance(metric, FeatureMetric)):
         return None
     weights = metric.scales(points)
-    axes = np.arange(len(weights))
-    record = constants | {
-        "order": metric.order,
-        "weights": weights,
-        "split": metric.blocks(points)[0].stop,
-        "periods": metric.cycles(points),
-        "rising": np.isin(axes, list(rule.directions.increasing)).astype(np.float64),
-        "falling": np.isin(axes, list(rule.directions.decreasing)).astype(np.float64),
-    }
+    record = constants | {"order": metric.order, "weights": weights}
+    if (split := metric.blocks(points)[0].stop) < len(weights):
+        record["split"] = split
+    if metric.periodic:
+        record["periods"] = metric.cycles(points)
+    for name, axes in (("rising", rule.directions.increasing), ("falling", rule.directions.decreasing)):
+        if axes:
+            record[name] = [int(axis in axes) for axis in range(len(weights))]
     if not metric.built_in:
         record["features"] = metric.coordinates(points)
     if rule.locality is not None:

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from lipopt import check
-from lipopt._utils.arrays import Indices
+from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.rows import equal_rows
 from lipopt.check import Record
 from lipopt.data.noise import Noise
@@ -51,8 +51,10 @@ class Table:
 
     @cached_property
     def same(self) -> Indices:
-        """The first point that equals each."""
+        """A point that equals each: a known one if there is one, since the checker takes its limits, else the first."""
         firsts, groups = equal_rows(self.points().joined)
+        known = np.arange(self.logged, len(self._system.anchors))
+        firsts[groups[known]] = known
         return firsts[groups]
 
     def numbers(self, points: Points) -> Indices:
@@ -62,18 +64,28 @@ class Table:
         return firsts[groups[len(own) :]]
 
     def record(self, problem: Problem) -> Record:
-        system, known = self._system, slice(self.logged, None)
-        sides = ((system.layers[self.time].mirrored(), -1), (system.layers[self.time], 1))
         record = {
             "conditions": condition_records(problem, self.time, self.conditions, self.points(), self.pairs),
-            "known_points": system.anchors.joined[known],
-            "known_limits": np.array([system.rewards[known] + sign * each.slack[known] for each, sign in sides]),
+            "known_points": self._system.anchors.joined[self.logged :],
+            "known_limits": self._known_limits(),
+            "starts": _queries(self.starts, problem),
+            "arrivals": _queries(self.arrivals, problem),
             "sides": self.sides,
         }
-        for name, queries in (("starts", self.starts), ("arrivals", self.arrivals)):
-            if queries is not None:
-                record[name] = _queries(queries)
         return record | self.extra
+
+    def _known_limits(self) -> Floats:
+        """The lower and upper limits (2, k) at the known points. Each has the best of all the facts at its point."""
+        layer, known = self._system.layers[self.time], slice(self.logged, None)
+        levels = self._system.rewards[known]
+        limits = np.array([levels - layer.mirrored().slack[known], levels + layer.slack[known]])
+        if len(levels):
+            groups = equal_rows(self._system.anchors.joined[known])[1]
+            best = np.array([[-np.inf], [np.inf]]).repeat(len(levels), axis=1)
+            np.maximum.at(best[0], groups, limits[0])
+            np.minimum.at(best[1], groups, limits[1])
+            limits = best[:, groups]
+        return limits
 
 
 def tables_of(system: BellmanSystem) -> list[Table]:
@@ -100,18 +112,22 @@ def exceeds(derived: check.Array, used: check.Array) -> bool:
 def _state_underived_slack(record: Record, system: BellmanSystem) -> None:
     if not system.start_slack and not any(layer.slack.any() for layer in system.layers):
         return
-    for layer in check.Problem(record).layers():
-        slack = system.layers[layer.time].slack
+    for layer, ahead in check.layers(check.Problem(record)):
         rounding = system.rounding[layer.time] if system.rounding else 0.0
-        if exceeds(layer.derived("rounding_slack").high, rounding):
-            layer.record["rounding_slack"] = rounding
-        if exceeds(layer.derived("noise_slack").high + rounding, slack):
-            layer.record["noise_slack"] = np.maximum(slack - rounding, 0.0)
-        if not layer.time and exceeds(layer.derived("start_slack").high, system.start_slack):
+        slack = system.layers[layer.time].slack
+        # The checker adds the errors in the rewards to whatever is stated.
+        of_noise, of_rounding = (record[cause]["reward"] for cause in ("noise", "rounding"))
+        if exceeds(check.error_slack(layer, ahead, "rounding").high + of_rounding, rounding):
+            layer.record["rounding_slack"] = max(rounding - of_rounding, 0.0)
+        if exceeds(check.error_slack(layer, ahead, "noise").high + of_noise + rounding, slack):
+            layer.record["noise_slack"] = np.maximum(slack - rounding - of_noise, 0.0)
+        if not layer.time and exceeds(check.start_slack(layer).high, system.start_slack):
             layer.record["start_slack"] = system.start_slack
 
 
-def _queries(queries: Queries) -> Record:
+def _queries(queries: Queries | None, problem: Problem) -> Record:
+    if queries is None:
+        return {"owners": np.zeros(0, np.intp), "actions": problem.data.actions[:0]}
     record: Record = {"owners": queries.owners, "actions": queries.points.actions}
     if not queries.single:
         record["weights"] = queries.weights

@@ -29,7 +29,7 @@ def problem_record(problem: Problem, kind: str, rounding: Noise) -> Record:
     return {
         "kind": kind,
         "gamma": problem.gamma,
-        "horizon": problem.steps,
+        "horizon": problem.steps or 0,
         "reward_range": problem.reward_range or UNLIMITED,
         "value_range": problem.value_range or UNLIMITED,
         "may_terminate": problem.may_terminate,
@@ -48,4 +48,4 @@ def problem_record(problem: Problem, kind: str, rounding: Noise) -> Record:
 
 def _errors(problem: Problem, noise: Noise) -> Record:
     fitted = noise.fitted_to(problem.data.states.shape[1], problem.data.actions.shape[1])
-    return {name: getattr(fitted, name) for name in check.Errors._fields}
+    return {name: getattr(fitted, name) for name in ("reward", "state", "action", "next_state")}

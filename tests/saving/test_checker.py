@@ -1,7 +1,10 @@
 """The checker stands alone, rounds outward, and reads every file that a release has written."""
 
 import ast
+import cProfile
 import operator
+import pstats
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +22,7 @@ KEPT = {
     "choices": (4.45456694067, 14.8078925521, None),
     "horizon": (-0.351574401289, 5.86064371198, 0.9),
     "duals": (3.01857111348, 4.02431374919, None),
-    "random": (-2.50475828947, 10.9401782416, 0.95),
+    "random": (-3.19409865847, 12.6410735532, 0.95),
     "reach": (3.1312192484, 4.00908839493, None),
 }
 
@@ -33,8 +36,27 @@ def test_a_file_of_the_first_version_opens(kind, exact):
 
 @pytest.mark.parametrize("kind", KEPT)
 def test_doubles_give_no_less_than_fractions(kind):
-    rounded, exact = (check.check(proofs.kept(kind), exact)[0].derived for exact in (False, True))
+    rounded, exact = (check.check(proofs.kept(kind), exact).derived for exact in (False, True))
     assert rounded[0] <= exact[0] < exact[1] <= rounded[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "parts"),
+    [
+        ("choices", {5, 6, 10, 11}),
+        ("horizon", {5, 6, 10, 11, 12}),
+        ("duals", {5, 7, 11}),
+        ("random", {5, 7, 8, 11}),
+        ("reach", {9}),
+    ],
+)
+def test_a_proof_runs_only_the_core_and_its_own_parts(kind, parts):
+    lines = Path(check.__file__).read_text(encoding="utf-8").splitlines()
+    part_of_line = np.cumsum([bool(re.match(r"# \d+\. ", line)) for line in lines])
+    with cProfile.Profile() as profile:
+        check.check(proofs.kept(kind))
+    called = [line for file, line, _ in pstats.Stats(profile).stats if file == check.__file__]
+    assert set(part_of_line[called]) - {0, 1, 2, 3, 4} == parts
 
 
 def test_it_runs_as_a_module():

@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 from scipy.spatial.distance import cdist
 from support import proofs
 from support.random_systems import noisy_synthetic
-from support.stepping import spring, spring_values
+from support.stepping import random_world, spring, spring_values
 from support.systems import synthetic
 
 import lipopt
@@ -198,9 +198,18 @@ def test_an_edited_graph_still_holds_the_truth(path):
     truth = spring_values(problem, problem.initial_states).mean()
     for _, derived in edits(original, lambda trail: trail[0] == "graph" and trail[1] != "actions", 150, path):
         assert holds(derived, (truth, truth), 0)
-    proven = check.check(original)[0].derived
-    for _, derived in edits(original, {"values"}.intersection, 30, path):
+    proven = check.check(original).derived
+    for _, derived in edits(original, {"values", "levels"}.intersection, 30, path):
         assert holds(derived, proven, 1e-4)
+
+
+@pytest.mark.parametrize("seed", [19, 22])
+def test_no_level_narrows_the_mean_over_a_random_policys_labels(seed, path, tmp_path):
+    best = lipopt.solve(random_world(seed).problem, solver=lipopt.Reach(nodes=100))
+    best.save(original := tmp_path / "original")
+    assert check.read(original)["graph"]["chances"].min() < 1
+    for _, derived in edits(original, {"levels"}.intersection, 20, path):
+        assert holds(derived, (best.lower, best.upper))
 
 
 def shrink_the_nodes(graph):
@@ -217,7 +226,7 @@ def close_a_loop(graph):
 
 
 @pytest.mark.parametrize(
-    ("edit", "fault"), [(shrink_the_nodes, "outside the node"), (move_the_starts, "starts"), (close_a_loop, "loop")]
+    ("edit", "fault"), [(shrink_the_nodes, "proves only"), (move_the_starts, "starts"), (close_a_loop, "loop")]
 )
 def test_a_graph_must_hold_every_path(edit, fault, path, capsys):
     record = proofs.editable(proofs.kept("reach"))
@@ -229,6 +238,25 @@ def test_mass_cancels_only_between_equal_points(path, capsys):
     record = proofs.editable(proofs.kept("duals"))
     record["layers"][0]["same"][:] = 0
     assert "points that differ" in refusal(proofs.forge(record, path), capsys)
+
+
+@pytest.mark.parametrize("change", [{"split": 2}, {"weights": [1, 0]}, {"weights": [0.5, 1]}, {"periods": [1, 1]}])
+def test_system_constants_hold_only_in_the_policys_own_norm(change, path, capsys):
+    record = proofs.editable(proofs.kept("horizon"))
+    record["layers"][1]["conditions"][0] |= change
+    assert "Euclidean" in refusal(proofs.forge(record, path), capsys)
+
+
+def test_a_tangent_without_limits_says_nothing(path, capsys):
+    record = proofs.editable(proofs.kept("duals"))
+    (tangent,) = (each for each in record["layers"][0]["conditions"] if each["rule"] == "tangent")
+    tangent |= {"bends": [-np.inf, np.inf], "weights": [0, 0]}
+    assert "has no limit" in refusal(proofs.forge(record, path), capsys)
+
+
+@pytest.mark.parametrize(("change", "fault"), [({"horizon": 2.5}, "whole"), ({"horizon": 0}, "needs a discount")])
+def test_a_horizon_is_not_guessed(change, fault, path, capsys):
+    assert fault in refusal(proofs.forge(proofs.editable(proofs.kept("horizon")) | change, path), capsys)
 
 
 def test_a_start_on_the_domains_edge_takes_no_step(path, capsys):
@@ -245,7 +273,7 @@ def test_a_narrower_claim_is_refused_or_not_repeated(kind, path, capsys):
     assert "proves only" in refusal(proofs.forge(record | {"claim": [lower, upper - 1e-3]}, path), capsys)
     forged = record | {"claim": [lower + 1e-7, upper - 1e-7], "history": np.full((2, 1), (lower + upper) / 2)}
     loaded = lipopt.load_bounds(proofs.forge(forged, path))
-    derived = check.check(proofs.kept(kind))[0].derived
+    derived = check.check(proofs.kept(kind)).derived
     assert holds((loaded.lower, loaded.upper), derived, 0)
     assert holds(np.ravel(loaded.history), derived, 0)
 
@@ -259,4 +287,4 @@ def test_a_higher_confidence_needs_a_wider_interval(path, capsys):
 def test_an_edited_assumption_is_printed(path):
     record = proofs.editable(proofs.kept("horizon")) | {"claim": [-np.inf, np.inf]}
     record["layers"][1]["conditions"][0]["reward"] = [0.875, 0.25]
-    assert any("0.875" in each and "steps [1]" in each for each in check.check(proofs.forge(record, path))[0].assumed)
+    assert any("0.875" in each and "steps [1]" in each for each in check.check(proofs.forge(record, path)).assumed)

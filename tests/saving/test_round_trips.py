@@ -23,7 +23,7 @@ def path(tmp_path):
 def agrees(bounds, path, exact=False):
     """Save and check. Returns what was trusted beyond the log and the policy, as one text."""
     bounds.save(path)
-    verdict = check.check(path, exact)[0]
+    verdict = check.check(path, exact)
     assert verdict.derived == pytest.approx((bounds.lower, bounds.upper), rel=1e-7, abs=1e-7)
     assert verdict.lower <= bounds.lower <= bounds.upper <= verdict.upper
     assert verdict.confidence == pytest.approx(bounds.confidence)
@@ -270,4 +270,4 @@ def test_a_users_text_stays_text(path):
     assert r"\x1b[2J<script>" in str(loaded)
     assert all(line.isprintable() for line in f"{loaded}\n{loaded.summary}".splitlines())
     assert "<script>" not in loaded._repr_html_()
-    assert "script" not in str(check.check(path)[0])
+    assert "script" not in str(check.check(path))

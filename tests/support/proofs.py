@@ -68,7 +68,7 @@ def forge(record, path, rehash_log=True):
 def derived(record, path):
     """What a record proves when it claims nothing, or None if it is refused."""
     try:
-        return check.check(forge(record | {"claim": [-np.inf, np.inf]}, path))[0].derived
+        return check.check(forge(record | {"claim": [-np.inf, np.inf]}, path)).derived
     except check.RefusedError:
         return None
 

@@ -74,6 +74,6 @@ def _add_imbalance(table: Table, sign: int, system: BellmanSystem, measure: Meas
 @np.errstate(all="ignore")
 def _state_underived_scales(record: Record, scales: Floats) -> None:
     checker = check.RandomSystem(check.Problem(record))
-    for layer in checker.problem.layers():
-        if exceeds(checker.derived_scale(layer), scales[layer.time]):
+    for layer, ahead in check.layers(checker.problem):
+        if exceeds(checker.error_scale(layer, ahead).high, scales[layer.time]):
             layer.record["scale"] = scales[layer.time]
