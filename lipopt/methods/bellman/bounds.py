@@ -22,11 +22,12 @@ from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds, Certificates, Interval, Side, side_index
 from lipopt.results.dual_table import DualTable
 from lipopt.results.extremal import Extremal
+from lipopt.results.system_bounds import SystemBounds
 from lipopt.search.envelope import Envelope
 from lipopt.solvers.base import SideResult, Sides, Solver
 from lipopt.solvers.lp.solver import LP, require_room
 from lipopt.system.bellman import BellmanSystem
-from lipopt.system.build import require_room_for_queries, sparing_last_places, variation
+from lipopt.system.build import sparing_last_places, variation
 from lipopt.system.facts import with_fact_rows
 
 # An interval that keeps this part of the range says next to nothing.
@@ -34,19 +35,16 @@ _NO_BETTER = 0.9
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class BellmanBounds(Bounds):
+class BellmanBounds(SystemBounds):
     """Bounds from a class for Q, on a log that is exact or has errors of known size.
 
     Attributes
     ----------
-    system
-        The upper side's Bellman system, as it was solved.
     sides
         The solver's results. The first is for the mirrored system, so its bound is minus `lower`.
     """
 
     solver: Solver
-    system: BellmanSystem
     sides: Sides
 
     @classmethod
@@ -167,14 +165,6 @@ class BellmanBounds(Bounds):
 
     def best_sequence(self, side: Side = "lower", start: int = 0) -> Indices:
         return follow_certificate(self.system, self.sides[side_index(side)].certificate, start)
-
-    def _q_bounds(self, states: Floats, actions: Floats, time: int) -> Interval:
-        return self._bounds_at(Queries.evenly(states, actions[:, None], np.ones(1)), time)
-
-    def _value_bounds(self, states: Floats, time: int) -> Interval:
-        policy = self.system.policy.at(time)
-        require_room_for_queries(len(states) * policy.atoms_per_state, self.system.anchors.dims)
-        return self._bounds_at(policy.queries(states, self.problem.data.actions.shape[1]), time)
 
     def _bounds_at(self, queries: Queries, time: int) -> Interval:
         def attempt(system: BellmanSystem) -> Interval:

@@ -17,9 +17,10 @@ from lipopt.methods.weighting.corrections import corrected
 from lipopt.methods.weighting.estimation import effective_count
 from lipopt.methods.weighting.solver import WeightSolver
 from lipopt.policies.base import Queries
-from lipopt.results.bounds import Bounds, Certificates, Interval
-from lipopt.system.bellman import BellmanSystem, Layer
-from lipopt.system.build import require_room_for_queries, variation
+from lipopt.results.bounds import Certificates, Interval
+from lipopt.results.system_bounds import SystemBounds
+from lipopt.system.bellman import Layer
+from lipopt.system.build import variation
 
 WEIGHTED = "weighted"
 """The relaxation in which the Bellman rows are added up with one set of weights."""
@@ -29,7 +30,7 @@ _MOST_SOLVED_POINTS = 24
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RandomBounds(Bounds):
+class RandomBounds(SystemBounds):
     """Bounds that hold the expected return of a random system with a stated confidence.
 
     Attributes
@@ -40,7 +41,6 @@ class RandomBounds(Bounds):
         The estimate, and what noise and missing data add to each side of it.
     """
 
-    system: BellmanSystem
     proof: WeightCertificate
     terms: Terms
 
@@ -81,14 +81,6 @@ class RandomBounds(Bounds):
     def statistics(self) -> Mapping[str, float]:
         parts = {"noise_width": self.noise_width, "missing_data_width": self.missing_data_width}
         return {**parts, "effective_rows": self.effective_rows, **super().statistics}
-
-    def _q_bounds(self, states: Floats, actions: Floats, time: int) -> Interval:
-        return self._bounds_at(Queries.evenly(states, actions[:, None], np.ones(1)), time)
-
-    def _value_bounds(self, states: Floats, time: int) -> Interval:
-        policy = self.system.policy.at(time)
-        require_room_for_queries(len(states) * policy.atoms_per_state, self.system.anchors.dims)
-        return self._bounds_at(policy.queries(states, self.problem.data.actions.shape[1]), time)
 
     def _bounds_at(self, queries: Queries, time: int) -> Interval:
         """Bounds for every owner of `queries`, which hold all at once with the problem's confidence."""
