@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 from loading import FORMATS, random_log
 from matplotlib.figure import Figure
+from random_systems import rotating, systems
 from scipy.spatial.distance import cdist
 from workloads import SHAPES, barely_consistent, discounted, finite_horizon, labelled, logged
 
@@ -27,6 +28,8 @@ from lipopt.testing import Synthetic
 
 LARGE, MEDIUM, SMALL, TINY = (300, 10_000, 100_000), (300, 2000, 20_000), (30, 100, 1000), (10, 30, 300)
 STORED = (1000, 100_000, 1_000_000)
+# Slopes cannot be estimated from a smaller log.
+ESTIMABLE = (1000, 10_000, 100_000)
 
 
 def solving(make, solver="auto"):
@@ -146,8 +149,47 @@ def two_policies(problem):
     return lipopt.compare({"given": problem, "idle": problem.replace(policy=lambda states: 0 * states[:, :1])})
 
 
+def with_a_fact(problem):
+    data = problem.data[:1]
+    lower, upper = lipopt.solve(problem).q_bounds(data.states, data.actions)
+    return problem.function_class & lipopt.Known(data.states, data.actions, (lower + upper) / 2, upper)
+
+
+def class_for_each_step(rows):
+    return short(rows).replace(function_class=[lipopt.Lipschitz(20.0 - 0.9 * step) for step in range(20)])
+
+
+def saved(bounds):
+    bounds.save(Path(SCRATCH.name) / "bounds.proof")
+    lipopt.load_bounds(Path(SCRATCH.name) / "bounds.proof")
+
+
+def noisy(rows, **changes):
+    return rotating(rows, np.random.default_rng(0)).replace(**changes)
+
+
+def random_system(case, **options):
+    return lambda rows: case(rows, 0, **options)[0]
+
+
+def treatment_difference(problem):
+    policies = {"wide": problem, "cautious": problem.replace(policy=systems.treat_right_of(0.4))}
+    return lipopt.compare(policies).difference("wide", "cautious")
+
+
+def sloped(rows, make=lambda rows: discounted(rows, 3, gamma=0.9)):
+    problem = make(rows)
+    return problem.replace(function_class=lipopt.SystemSlopes.estimate(problem.data), reward_range=(-1, 1))
+
+
+def sloped_horizon(rows):
+    return sloped(rows, short)
+
+
 SCRATCH = tempfile.TemporaryDirectory()
 PLAIN = lipopt.Lipschitz(2.0)
+PERIODS = [4.0, None, None, None]
+TREATMENT = random_system(systems.treatment, independent=True)
 CASES = {
     **{f"data: {shape}": (solving(partial(discounted, dims=4, shape=shape)), LARGE) for shape in SHAPES},
     **{f"data: {dims} dimensions": (solving(partial(discounted, dims=dims)), LARGE) for dims in (2, 8)},
@@ -166,6 +208,9 @@ CASES = {
     "policy: Categorical, PerAction": (solving(labelled), LARGE),
     "policy: Gaussian, default atoms": (solving(varied(policy=lambda p: lipopt.Gaussian(p.policy, 0.05))), LARGE),
     "policy: Sampled, 8 draws": (solving(varied(policy=sampled)), LARGE),
+    "metric: Manhattan": (with_class(lambda c: lipopt.Lipschitz(c, lipopt.Manhattan())), LARGE),
+    "metric: Chebyshev": (with_class(lambda c: lipopt.Lipschitz(2 * c, lipopt.Chebyshev())), LARGE),
+    "metric: a period": (with_class(lambda c: lipopt.Lipschitz(2 * c, lipopt.Euclidean(periods=PERIODS))), LARGE),
     "metric: SumOfNorms": (with_class(lambda c: lipopt.Lipschitz(c, lipopt.SumOfNorms())), LARGE),
     "metric: FeatureMetric": (with_class(lambda c: lipopt.Lipschitz(c, lipopt.FeatureMetric(features))), LARGE),
     "metric: a callable": (with_class(lambda c: lipopt.Lipschitz(c, cdist)), MEDIUM),
@@ -194,8 +239,37 @@ CASES = {
     "class: LinearInFeatures": (solving(synthetic(lipopt.LinearInFeatures(fourier, tolerance=0.3))), LARGE),
     "class: KernelBall": (solving(synthetic(lipopt.KernelBall(laplace_kernel, radius=100.0))), TINY),
     "class: CustomClass, all pairs": (solving(synthetic(lipopt.CustomClass(all_pairs))), (5, 15, 150)),
+    "class: Known": (solving(varied(function_class=with_a_fact)), LARGE),
+    "class: one for each of 20 steps": (solving(class_for_each_step), LARGE),
+    "random: finite-sample": (solving(noisy), LARGE),
+    "random: estimated": (solving(partial(noisy, noise=lipopt.RandomNoise(estimated=True))), LARGE),
+    "random: Lipschitz & Smooth": (
+        solving(random_system(systems.noisy_synthetic, function_class=PLAIN & lipopt.Smooth(2.05))),
+        LARGE,
+    ),
+    "random: by the LP": (solving(noisy, "lp"), (100, 300, 3000)),
+    "random: Tabular": (solving(random_system(systems.frozen_lake)), LARGE),
+    "random: Tabular, horizon 20": (solving(random_system(systems.frozen_lake, horizon=20)), LARGE),
+    "random: independent": (solving(TREATMENT), LARGE),
+    "random: a difference": (on_problem(treatment_difference, TREATMENT), LARGE),
+    "random: an exact difference": (
+        on_problem(treatment_difference, random_system(systems.treatment, exact=True)),
+        LARGE,
+    ),
+    "random: verify": (on_result(partial(lipopt.verify, method="certificate"), noisy), LARGE),
+    "random: saved and loaded": (on_result(saved, noisy), LARGE),
+    "random: sensitivity, 3 scales": (on_problem(partial(lipopt.sensitivity, scales=[1, 2, 4]), noisy), LARGE),
+    "random: influence": (on_result(lipopt.influence, noisy), LARGE),
+    "slopes: estimate": (on_problem(lambda p: lipopt.SystemSlopes.estimate(p.data)), ESTIMABLE),
+    "slopes: 3 dimensions, γ = 0.9": (solving(sloped), ESTIMABLE),
+    "slopes: horizon 20": (solving(sloped_horizon), ESTIMABLE),
+    "slopes: verify": (on_result(partial(lipopt.verify, method="certificate"), sloped), ESTIMABLE),
+    "slopes: saved and loaded": (on_result(saved, sloped), ESTIMABLE),
+    "slopes: influence": (on_result(lipopt.influence, sloped), ESTIMABLE),
+    "slopes: plot": (on_result(drawn(plot.reachable), sloped), ESTIMABLE),
     "solver: value iteration": (solving(partial(discounted, dims=4, gamma=0.9), "value-iteration"), MEDIUM),
     "solver: LP": (solving(partial(discounted, dims=4), "lp"), MEDIUM),
+    "solver: LP on Clarabel": (solving(partial(discounted, dims=4), lipopt.LP(backend="CLARABEL")), SMALL),
     "solver: LP, horizon 20": (solving(short, "lp"), SMALL),
     "solver: LP, Lipschitz & Smooth": (solving(synthetic(PLAIN & lipopt.Smooth(2.05)), "lp"), SMALL),
     "program: all pairs, written as MPS": (on_problem(written), TINY),
@@ -209,6 +283,9 @@ CASES = {
         on_result(lambda b: lipopt.score_sequence(b.problem, b.best_sequence()), short),
         LARGE,
     ),
+    "result: extremal": (on_result(lambda b: b.extremal("upper")), LARGE),
+    "result: saved and loaded": (on_result(saved), LARGE),
+    "analysis: cross_validate": (on_problem(partial(lipopt.cross_validate, backends=["HIGHS", "CLARABEL"])), SMALL),
     "analysis: verify": (on_result(lipopt.verify), LARGE),
     "analysis: smallest_consistent_constant": (on_problem(lipopt.smallest_consistent_constant), LARGE),
     "analysis: the same, horizon 20": (on_problem(lipopt.smallest_consistent_constant, short), LARGE),
@@ -233,6 +310,7 @@ CASES = {
     "plot: best_sequence": (on_result(drawn(plot.best_sequence), short), LARGE),
     "plot: sensitivity": (on_curve(drawn(plot.sensitivity)), LARGE),
     **{f"loader: {name}": (loading(write), STORED) for name, write in FORMATS.items()},
+    "data: with_history(3)": (on_problem(lambda p: p.data.with_history(3)), LARGE),
     "loader: from_steps": (from_steps, STORED),
 }
 
