@@ -134,6 +134,13 @@ def test_an_unmarked_limit_whose_resets_make_no_jump(name, limit):
         lipopt.solve(lipopt.Discounted(data, lambda states: 0 * states[:, 0], data.states[:1], gamma=0.5, **random))
 
 
+def test_an_unmarked_limit_whose_resets_arrive_where_many_steps_do():
+    *arrays, terminated, truncated = played("FrozenLake-", 23, 6000)
+    data = Transitions.from_steps(*arrays, terminated=terminated)
+    assert truncated.sum() > 10
+    assert not truncated[data.places].any()
+
+
 def test_a_single_reset_at_an_unmarked_limit():
     frame, last = walk([12, 64, 30, 9])
     data = load(d4rl(frame, terminals=last & (frame.s < 20).to_numpy()))

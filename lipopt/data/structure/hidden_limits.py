@@ -92,7 +92,11 @@ def _at_likely_limits(taken: Indices, remoteness: Floats, jumps: Flags, start_co
     )
     ruled_out = surprises > _SURPRISE_OF_A_STEP * counts + _MARGIN
     # Fisher's test, of whether the steps at a limit are among the log's least remote.
-    shown = gammaincc(counts, rarities) * len(limits) < _CHANCE
+    chances = gammaincc(counts, rarities)
+    # That has no power where many steps tie, as when they arrive at a table's one start. There all must be among them.
+    nearest = remoteness == remoteness.min()
+    all_nearest = _over_multiples(np.bincount(taken, nearest))[limits] == counts
+    shown = np.where(all_nearest, np.minimum(chances, nearest.mean() ** counts), chances) * len(limits) < _CHANCE
     likely = shown | (2 * jump_counts > counts) | (limits % _ROUND_LIMIT == 0)
 
     doubted = np.zeros(taken.max() + 1, bool)
