@@ -103,6 +103,10 @@ class Queries:
         means: Floats = self.matrix @ values
         return means
 
+    def mean_actions(self) -> Floats:
+        """Each owner's mean action, (count, da)."""
+        return np.stack([self.average(column) for column in self.points.actions.T], axis=1)
+
     @cached_property
     def matrix(self) -> "csr_array":
         """The weight of each query for each owner, (count, m)."""
@@ -149,6 +153,10 @@ class Policy(ABC):
     def successors(self, next_states: Floats, action_dims: int) -> Queries:
         """The queries at the next states of the log's rows."""
         return self.queries(next_states, action_dims)
+
+    def mean_actions(self, states: Floats, action_dims: int) -> Floats:
+        """The mean action at each of `states`, or one near it that moves as it does, (m, da)."""
+        return self.queries(states, action_dims).mean_actions()
 
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
         """All that the policy can do in each box of states with corners `low` and `high` (m, ds), with m ≥ 1.

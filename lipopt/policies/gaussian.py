@@ -151,6 +151,9 @@ class Gaussian(Policy):
         offsets[2, ..., state_dims:] = reach
         return Displacement(*offsets.reshape(3, -1, offsets.shape[-1]))
 
+    def mean_actions(self, states: Floats, action_dims: int) -> Floats:
+        return self._limit(call_repeatably("the policy's mean", self.mean, states, action_dims))
+
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
         """The whole of its box, wherever the state is."""
         ends = self._limit(np.broadcast_to([[[-np.inf]], [[np.inf]]], (2, len(low), action_dims)))

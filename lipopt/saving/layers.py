@@ -119,7 +119,9 @@ def _state_underived_slack(record: Record, system: BellmanSystem) -> None:
         of_noise, of_rounding = (record[cause]["reward"] for cause in ("noise", "rounding"))
         if exceeds(check.error_slack(layer, ahead, "rounding").high + of_rounding, rounding):
             layer.record["rounding_slack"] = max(rounding - of_rounding, 0.0)
-        if exceeds(check.error_slack(layer, ahead, "noise").high + of_noise + rounding, slack):
+        derived = check.error_slack(layer, ahead, "noise").high + of_noise + rounding
+        # Rows where the policy is steep have more slack for rounding than the one number says.
+        if exceeds(derived, slack) or ("rounding_slack" in layer.record and exceeds(slack, derived)):
             layer.record["noise_slack"] = np.maximum(slack - rounding - of_noise, 0.0)
         if not layer.time and exceeds(check.start_slack(layer).high, system.start_slack):
             layer.record["start_slack"] = system.start_slack

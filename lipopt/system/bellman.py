@@ -80,7 +80,7 @@ class BellmanSystem:
     policy
         The policy, with its atoms settled.
     rounding
-        The part of each layer's slack that is for the log's rounding. It is empty if the log counts as exact.
+        The slack that every row of each layer has for the log's rounding. It is empty if the log counts as exact.
     generous
         Whether that includes the last places of double precision.
     signed

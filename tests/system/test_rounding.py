@@ -123,6 +123,51 @@ def test_declared_noise_covers_rounding_only_if_it_is_as_large():
     assert lipopt.solve(problem.replace(noise=lipopt.Noise(reward=1e-12))).lower <= truth
 
 
+def printed_log(actions):
+    """Every step pays its action, less a cost below the state 0, and leads to 0.514, which is printed as 0.51."""
+    states = np.random.default_rng(0).uniform(-1, 1, len(actions))
+    states[:2] = 0.51
+    actions[:2] = 1, 0
+    rewards = actions + states.clip(max=0) / 2
+    return lipopt.Transitions(*(column.round(2) for column in (states, actions, rewards, np.full(len(states), 0.514))))
+
+
+@pytest.mark.parametrize(
+    ("policy", "labels", "truth"),
+    [
+        (lambda states: np.clip(200 * (states - 0.51), -1, 1), False, 1.8),
+        (lipopt.Gaussian(lambda states: np.clip(200 * (states - 0.51), -0.9, 0.9), 0.01), False, 1.7),
+        (lambda states: 1.0 * (states > 0.512), False, 2.0),
+        (lambda states: 1 * (states > 0.512), True, 2.0),
+    ],
+)
+def test_a_policy_that_turns_within_the_printed_digits(policy, labels, truth, tmp_path):
+    rng = np.random.default_rng(1)
+    data = printed_log(rng.integers(2, size=1000) if labels else rng.uniform(-1, 1, 1000))
+    bounds = lipopt.solve(lipopt.FiniteHorizon(data, policy, [0.9], horizon=2, function_class=lipopt.Lipschitz(1.2)))
+    bounds.save(tmp_path / "steep.proof")
+    for result in (bounds, lipopt.load_bounds(tmp_path / "steep.proof")):
+        assert result.lower <= truth <= result.upper
+
+
+def test_only_the_rows_at_a_jump_pay_for_it():
+    states, actions, following = np.random.default_rng(0).uniform(-1, 1, (3, 1000)).round(2)
+    data = lipopt.Transitions(states, actions, actions, following)
+    problem = lipopt.Discounted(data, np.sign, [0.5], gamma=0.5, function_class=lipopt.Lipschitz(100))
+    slack = lipopt.solve(problem, check=False).system.layers[0].slack
+    assert np.array_equal(slack > 2 * slack.min(), following == 0)
+
+
+def test_a_table_of_rounded_states_is_told_of_as_exact():
+    data = printed_log(np.random.default_rng(1).uniform(-1, 1, 1000))
+    table = {0.9: 1.0, 0.51: 0.0}
+    stated = {"horizon": 2, "function_class": lipopt.Lipschitz(1.2)}
+    problem = lipopt.FiniteHorizon(data, lambda states: [table[state] for state in states[:, 0]], [0.9], **stated)
+    with pytest.raises(KeyError, match="as_exact"):
+        lipopt.solve(problem)
+    assert lipopt.solve(problem.replace(data=data.as_exact()), check=False).lower <= 1
+
+
 def test_a_steep_policy_magnifies_rounding_and_is_asked_only_at_logged_states():
     # Q(s, a) = a. From the first 200 states the system steps to the others, and from those it ends.
     rng = np.random.default_rng(0)
