@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.arrays import Floats, Indices, times
 from lipopt._utils.rows import equal_rows
 from lipopt.errors import InputError, SolverError
 from lipopt.formulations.building.basis_rounding import allow_for_basis_rounding
@@ -19,6 +19,8 @@ from lipopt.formulations.building.cone_rows import Nonlinear, natural_units, per
 from lipopt.formulations.building.formulation import Formulation
 from lipopt.formulations.building.rows import Batch, Terms, Values, single_columns
 from lipopt.formulations.separation.families import CostRows, Listed, SpanRows, TangentRows
+from lipopt.geometry.metrics import Norm
+from lipopt.geometry.neighbors import nearest
 from lipopt.geometry.points import Points
 from lipopt.rules.base import Condition, Cost, Rule
 from lipopt.rules.constraints import Constrained, Constraints, Convexity, Pinned, Spanned
@@ -27,15 +29,21 @@ from lipopt.system.bellman import BellmanSystem
 
 # The faster ways load numba, which a program below these sizes is spared.
 _SIFTED_ROWS = 1000
-_HULL_POINTS = 200
+_BLENDED_CONVEX_POINTS = 200
+_BLENDED_SMOOTH_POINTS = 1000
+# Anchors nearer than this share of the log's range fix a slope between them, which blends lose in rounding.
+_TWIN_GAP = 1e-4
+# Chance gives fewer anchors than this a twin, and so few do no harm.
+_TWIN_SHARE = 0.01
 
 
 def point_values(system: BellmanSystem, free_scale: bool = False, *, sifted: bool = True) -> Formulation:
     """The point-value program of `system`. With `free_scale`, one more variable multiplies the class's constants.
 
-    If `sifted`, a solver may be spared the values that do not matter to the optimum.
+    If `sifted`, a solver may be spared the values that do not matter to the optimum, and a smooth class's gradients.
     """
     formulation = _blank(system) if sifted else Formulation(system)
+    formulation.may_blend_smooth = sifted and not free_scale
     if free_scale:
         formulation.scale = int(formulation.columns.add("scale", 1, lower=0.0)[0])
     times, sets = zip(*system.query_sets(), strict=True)
@@ -140,30 +148,40 @@ def _add_pairs(rule: Cost, formulation: Formulation, time: int, values: Values, 
 
 @_add_rule.register
 def _add_smooth(rule: Curvature, formulation: Formulation, time: int, values: Values, condition: Condition) -> None:
-    bend = rule.constant / 2
-    family = TangentRows(
-        formulation.name("gradient", time), formulation.columns, values, values, rule.metric, -bend, bend
-    )
+    name = formulation.name("gradient", time)
+    bends = -rule.constant / 2, rule.constant / 2
     limit = gradient_limit(condition, rule, formulation.system.layers[time].conditions)
-    formulation.columns.lower[family.gradients] = -limit
-    formulation.columns.upper[family.gradients] = limit
+    large = len(values) * len(formulation.system.layers) >= _BLENDED_SMOOTH_POINTS
+    blended = formulation.may_blend_smooth and large and not _is_crowded(formulation.system.anchors, rule.metric)
+    if blended:
+        formulation.fallback = partial(point_values, formulation.system, sifted=False)
+    family = _tangent_rows(blended)(name, formulation.columns, values, values, rule.metric, *bends, limit=limit)
     formulation.families[formulation.name("smooth", time)] = family
+
+
+def _is_crowded(anchors: Points, metric: Norm) -> bool:
+    """Whether many anchors nearly coincide, as where episodes settle."""
+    scales = metric.scales(anchors)
+    spans = times(np.where(scales < np.inf, scales, 0.0), np.ptp(metric.coordinates(anchors), axis=0))
+    gaps = nearest(metric, anchors, anchors, min(2, len(anchors)))[1][:, -1]
+    return bool(((gaps > 0) & (gaps < _TWIN_GAP * spans.max())).mean() > _TWIN_SHARE)
 
 
 @_add_rule.register
 def _add_tangents(rule: Convexity, formulation: Formulation, time: int, values: Values, condition: Condition) -> None:
     name = formulation.name("gradient", time)
     bends = (-np.inf, 0.0) if rule.convex else (0.0, np.inf)
-    family = _convexity_rows(len(values))(name, formulation.columns, values, values, rule.metric, *bends)
+    blended = len(values) >= _BLENDED_CONVEX_POINTS
+    family = _tangent_rows(blended)(name, formulation.columns, values, values, rule.metric, *bends)
     formulation.families[formulation.name("tangents", time)] = family
 
 
-def _convexity_rows(points: int) -> type[TangentRows]:
-    if points < _HULL_POINTS:
+def _tangent_rows(blended: bool) -> type[TangentRows]:
+    if not blended:
         return TangentRows
-    from lipopt.formulations.separation.convex import HullRows
+    from lipopt.formulations.separation.blends import BlendRows
 
-    return HullRows
+    return BlendRows
 
 
 @_add_rule.register

@@ -67,10 +67,6 @@ def _add_envelopes(formulation: Formulation, time: int, queries: Values, prefix:
         formulation.families[formulation.name(f"{prefix}envelope", time)] = family
     for condition, rule, limit in smooth_conditions(layer.conditions):
         name = formulation.name(f"{prefix}gradient", time)
-        columns = formulation.columns
-        tangents = TangentRows(
-            name, columns, *residuals(condition), rule.metric, -np.inf, rule.constant / 2, limited=True
-        )
-        columns.lower[tangents.gradients] = -limit
-        columns.upper[tangents.gradients] = limit
+        bends = -np.inf, rule.constant / 2
+        tangents = TangentRows(name, formulation.columns, *residuals(condition), rule.metric, *bends, limit=limit)
         formulation.families[formulation.name(f"{prefix}smooth", time)] = tangents

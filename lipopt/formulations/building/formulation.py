@@ -1,6 +1,7 @@
 """A program whose rows are not yet written out: what the solvers generate rows from, and `Program` is built from."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -40,6 +41,10 @@ class Formulation:
         The column, if any, of a variable that multiplies the class's constants.
     sized_by_cones
         Whether Q's size is taken from the constants of the nonlinear constraints, and not from the rewards.
+    may_blend_smooth
+        Whether a smooth class's rows may be generated as blends, without their gradients.
+    fallback
+        Builds the same program with those gradients, if they were left out. It is slower, but fails less often.
     """
 
     system: BellmanSystem
@@ -50,6 +55,8 @@ class Formulation:
     anchors: list[Indices] = field(default_factory=list)
     scale: int | None = None
     sized_by_cones: bool = False
+    may_blend_smooth: bool = False
+    fallback: Callable[[], "Formulation"] | None = None
     _names: Counter[str] = field(default_factory=Counter)
 
     def name(self, kind: str, time: int) -> str:

@@ -53,7 +53,15 @@ class Trial:
 
 
 class Family(ABC):
-    """Rows of one kind, for one layer."""
+    """Rows of one kind, for one layer.
+
+    Attributes
+    ----------
+    spare_rounds
+        For how many rounds in a row a slack one is kept.
+    """
+
+    spare_rounds = 0
 
     @property
     def generates(self) -> bool:
@@ -306,8 +314,8 @@ class TangentRows(PairFamily):
     """below · d² ≤ head_k + g_k·(x_j − z_k) − tail_j ≤ above · d², with a gradient g_k at each head.
 
     d is the distance from z_k to x_j, and offsets are in the metric's weighted coordinates. Points of two
-    labels give no row. Where both limits are finite, below = −above. `limited` says that the caller will limit
-    each coordinate of the gradients, which must then stay those of the metric.
+    labels give no row. Where both limits are finite, below = −above. A `limit` holds for each coordinate of the
+    gradients, which must then stay those of the metric.
     """
 
     def __init__(
@@ -320,7 +328,7 @@ class TangentRows(PairFamily):
         below: float,
         above: float,
         *,
-        limited: bool = False,
+        limit: float = np.inf,
     ) -> None:
         super().__init__(heads, tails, metric)
         self._below, self._above = below, above
@@ -331,7 +339,7 @@ class TangentRows(PairFamily):
         self._z, self._x = ((each - x[0])[:, numeric] * scales[numeric] for each in (z, x))
         self._given = z[:, numeric], x[:, numeric], scales[numeric]
         # Convexity is the same in any affine coordinates.
-        convexity = not limited and (below, above) in ((-np.inf, 0), (0, np.inf))
+        convexity = limit == np.inf and (below, above) in ((-np.inf, 0), (0, np.inf))
         self._axes = _rounder_axes(self._x, x[0, numeric] * scales[numeric]) if convexity else None
         if self._axes is not None:
             self._z, self._x = self._z @ self._axes, self._x @ self._axes
@@ -341,7 +349,7 @@ class TangentRows(PairFamily):
         if self._axes is not None:
             spans[:] = spans.max()
         units = np.tile(1 / np.where(spans > 0, spans, 1.0), len(z))
-        self.gradients = columns.add(name, self._z.size, units=units).reshape(self._z.shape)
+        self.gradients = columns.add(name, self._z.size, -limit, limit, units).reshape(self._z.shape)
         self.seeds = self._z.shape[1] + 2
 
     @property
@@ -353,15 +361,17 @@ class TangentRows(PairFamily):
         if self._labels is not None:
             alike = self._labels[0][k] == self._labels[1][j]
             k, j = k[alike], j[alike]
-        # The centred coordinates have lost the digits that tell near twins apart.
-        z, x, scales = self._given
-        offsets = (x[j] - z[k]) * scales
-        if self._axes is not None:
-            offsets = offsets @ self._axes
+        offsets = self._offsets(k, j)
         squares = (offsets**2).sum(axis=1)
         slope = Terms(np.repeat(np.arange(len(k)), offsets.shape[1]), self.gradients[k].ravel(), offsets.ravel())
         below, above = (bend if abs(bend) == np.inf else bend * squares for bend in (self._below, self._above))
         return self._differences(k, j, below, above, slope)
+
+    def _offsets(self, k: Indices, j: Indices) -> Floats:
+        # The centred coordinates have lost the digits that tell near twins apart.
+        z, x, scales = self._given
+        offsets: Floats = (x[j] - z[k]) * scales
+        return offsets if self._axes is None else offsets @ self._axes
 
     def violated(self, trial: Trial) -> Batch:
         return self._violated_at(np.arange(len(self.heads)), trial)

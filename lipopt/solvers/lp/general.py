@@ -46,13 +46,25 @@ def solve_general(
 ) -> SideResult:
     """Maximise the return over `formulation`, which is in the given `form`."""
     result = _solve(formulation, form, relaxation, tol, runtime, backend)
-    if not formulation.nonlinear or (result.converged and result.bound < np.inf) or runtime.expired():
-        return result
-    # A cone can let Q grow so far beyond the rewards that, in their units, the solver loses sight of it.
-    resized = replace(formulation, sized_by_cones=True)
-    if resized.cone_rows.size_of_q <= _FAR_BEYOND * formulation.cone_rows.size_of_q:
-        return result
-    return min(result, _solve(resized, form, relaxation, tol, runtime, backend), key=lambda each: each.bound)
+    others = _restatements(formulation)
+    while not (result.converged and result.bound < np.inf) and not runtime.expired() and (other := next(others, None)):
+        retried = _solve(other, form, relaxation, tol, runtime, backend)
+        best = min(result, retried, key=lambda each: each.bound)
+        # A bound below one that is within the tolerance of the optimum is within it too.
+        result = replace(best, converged=True) if retried.converged and retried.bound < np.inf else best
+    return result
+
+
+def _restatements(formulation: Formulation) -> Iterator[Formulation]:
+    """The same program in other ways, to try in turn while none has converged on a finite bound."""
+    if formulation.fallback:
+        formulation = formulation.fallback()
+        yield formulation
+    if formulation.nonlinear:
+        # A cone can let Q grow so far beyond the rewards that, in their units, the solver loses sight of it.
+        resized = replace(formulation, sized_by_cones=True)
+        if resized.cone_rows.size_of_q > _FAR_BEYOND * formulation.cone_rows.size_of_q:
+            yield resized
 
 
 def _solve(

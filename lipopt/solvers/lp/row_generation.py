@@ -88,7 +88,7 @@ class Generation:
         self._fallbacks = list(untried) if proves else []
         self.status = Status.OUT_OF_TIME
         self.rounds = 0
-        self.families = self.keys = self.sources = np.zeros(0, np.intp)
+        self.families = self.keys = self.sources = self._slack_rounds = np.zeros(0, np.intp)
         self._held: dict[str, set[int]] = {name: set() for name in formulation.families}
         self._removals: dict[str, Counter[int]] = {name: Counter() for name in formulation.families}
         rows = self._record(seed)
@@ -232,7 +232,9 @@ class Generation:
         """Take out slack rows, which slow every pivot. One that keeps coming back stays, so the rounds must end."""
         slack = np.zeros(len(self.keys), bool)
         slack[: len(self.model.sizes)] = self.model.slack_rows(x)
+        self._slack_rounds = np.where(slack, self._slack_rounds + 1, 0)
         for number, (name, family) in enumerate(self.formulation.families.items()):
+            slack[(self.families == number) & (self._slack_rounds <= family.spare_rounds)] = False
             own = np.flatnonzero(slack & (self.families == number))
             removals = self._removals[name]
             slack[own] = [family.generates and removals[key] < _MOST_REMOVALS for key in self.keys[own].tolist()]
@@ -244,6 +246,7 @@ class Generation:
             self.families = self.families[~slack]
             self.keys = self.keys[~slack]
             self.sources = self.sources[~slack]
+            self._slack_rounds = self._slack_rounds[~slack]
 
     def _allowance(self, objective: Floats, solution: Solution, tolerance: float, everywhere: bool) -> float:
         system = self.formulation.system
@@ -277,6 +280,7 @@ class Generation:
         self.families = np.concatenate(families)
         self.keys = np.append(self.keys, rows.keys)
         self.sources = np.append(self.sources, rows.sources)
+        self._slack_rounds = np.append(self._slack_rounds, np.zeros(len(rows), np.intp))
         return rows
 
 

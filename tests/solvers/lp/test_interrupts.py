@@ -20,6 +20,7 @@ LONG_SOLVE = """
     states = rng.uniform(-1, 1, ({rows}, 6))
     following = np.roll(states[:, :5], 1, 0) / 2
     data = lipopt.Transitions(states[:, :5], states[:, 5], rng.normal(size=len(states)), following)
+    waves = 3 * rng.normal(size=(5, 600))
     problem = lipopt.Discounted(data, lambda s: s[:, :1], following[:1], gamma=0.9, function_class={function_class})
     outcomes = []
 
@@ -57,7 +58,7 @@ def test_ctrl_c_stops_highs_within_a_run():
         method="run",
         status="self.solver.getModelStatus().name",
         rows=1500,
-        function_class="lipopt.Smooth(500) & lipopt.Convex()",
+        function_class="lipopt.Lipschitz(500) & lipopt.LinearInFeatures(lambda s, a: np.cos(s @ waves), 1.0)",
     )
     assert output_of(script) == "kTimeLimit"
 
