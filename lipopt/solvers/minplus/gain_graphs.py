@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipopt._utils.arrays import Floats, Indices
+from lipopt._utils.arrays import Flags, Floats, Indices
 
 ROOT = -1
 
@@ -46,6 +46,16 @@ def _pointed_to(parents: Indices) -> tuple[Indices, Indices]:
     place = np.empty(len(parents), np.intp)
     place[nodes] = np.arange(len(nodes))
     return nodes, place
+
+
+def ancestors(parents: Indices, steps: int) -> Flags:
+    """Whether each node is where some walk stands after this many steps."""
+    reached = np.ones(len(parents), bool)
+    for _ in range(steps):
+        onward = parents[reached]
+        reached[:] = False
+        reached[onward] = True
+    return reached
 
 
 def walked(arcs: Arcs) -> Arcs:

@@ -18,14 +18,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lipopt._utils.arrays import EPSILON, Floats, Indices
+from lipopt._utils.arrays import EPSILON, Flags, Floats, Indices
 from lipopt._utils.memory import require_memory
 from lipopt._utils.runtime import Runtime
 from lipopt.certificates.certificate import CAP
 from lipopt.geometry.points import Points
 from lipopt.rules.base import Condition
 from lipopt.search.envelope import Envelope, expected_pairs
-from lipopt.solvers.minplus.gain_graphs import Arcs, cycles, walk_from, walked
+from lipopt.solvers.minplus.gain_graphs import ROOT, Arcs, ancestors, cycles, walk_from, walked
 from lipopt.system.bellman import BellmanSystem
 from lipopt.system.subset import deletion_filter, subsystem
 
@@ -37,8 +37,14 @@ _LEAST_SCALE = 1e-30
 _MOST_ROUNDS = 2000
 # A node's arc twice, its bound, height and marks, and the copies that a walk makes.
 _BYTES_PER_NODE = 220
-# Quick searches go on while they improve more arcs than this.
+# Quick searches go on while they improve more arcs than this, for so many rounds at most.
 _WORTH_HURRYING = 3000
+_QUICK_ROUNDS = 3
+# The same for partial searches.
+_WORTH_PARTIAL = 20_000
+_PARTIAL_ROUNDS = 4
+# On a large log, about one node in seven is a grandparent, and one in twenty-five an ancestor this far up.
+_FAR_ANCESTOR = 4
 # From about the size at which the search is compiled, a horizon starts from the floor of a sample. The stride is
 # prime, so that it does not fall in step with episodes of a round length.
 _WORTH_SAMPLING = 2000
@@ -100,6 +106,14 @@ class _Nodes(NamedTuple):
 
     span: slice
     points: Points
+
+
+class _Pairs(NamedTuple):
+    """The pairs that a round searches: all if `exact`, or the likely ones, of a node `asking` and one `offered`."""
+
+    exact: bool
+    offered: Flags | bool = True
+    asking: Flags | bool = True
 
 
 class _Graph:
@@ -192,6 +206,9 @@ class _Fit:
         self.conflict: list[int] = []
         self._system = graph.system
         self._runtime = runtime
+        self._times = list(graph.system.backwards())
+        self._rounds = 0
+        self._stopped = False
         self._unit = graph.system.tolerance_scale(0.0)
         # Anchors and queries alike are searched from and for, which makes four times a solve's pairs.
         pairs = 4 * expected_pairs(graph.system)
@@ -219,33 +236,56 @@ class _Fit:
 
     def run(self) -> None:
         """Iterate until a function fits, none can, time runs out or a bound is infinite."""
-        system = self._system
-        times = list(system.backwards())
-        if system.discounted and not self._start_at_nearest_anchors():
+        discounted = self._system.discounted
+        if discounted and not self._start_at_nearest_anchors():
             return
-        exact = not system.discounted
-        for _ in range(_MOST_ROUNDS):
-            before = self._arcs.copy()
-            improved = sum(self._improve_by_rows(time) + self._improve_by_pairs(time, exact) for time in times)
-            if self._runtime.expired():
+        improved = self.graph.size
+        while improved:
+            if discounted:
+                self._hurry()
+                if improved > _WORTH_PARTIAL:
+                    self._search_in_part()
+            improved = self._round(_Pairs(exact=True))
+        self.fits = not self._stopped
+
+    def _hurry(self) -> None:
+        for _ in range(_QUICK_ROUNDS):
+            if self._round(_Pairs(exact=False)) <= _WORTH_HURRYING:
                 return
-            if exact and not improved:
-                self.fits = True
+
+    def _search_in_part(self) -> None:
+        """Near the floor a full search is slow. Most of its gain is from or for the few nodes that walks share."""
+        for _ in range(_PARTIAL_ROUNDS):
+            improved = self._round(_Pairs(exact=True, offered=ancestors(self._arcs.parents, 2)[:ROOT]))
+            self._hurry()
+            self._round(_Pairs(exact=True, asking=ancestors(self._arcs.parents, _FAR_ANCESTOR)[:ROOT]))
+            self._hurry()
+            if improved <= _WORTH_PARTIAL:
                 return
-            anchored = self._contracting_cycles(before)
-            # On a long horizon this copy is a third of the memory.
-            del before
-            if not self._evaluate(*anchored):
-                return
-            exact = not system.discounted or (not exact and improved <= _WORTH_HURRYING)
-            times.reverse()
-            self._runtime.advance(note=f"floor {self.floor:.6g}")
+
+    def _round(self, pairs: _Pairs) -> int:
+        """Improve the arcs, find their bounds, and say how many improved. None does once the iteration has stopped."""
+        if self._stopped:
+            return 0
+        before = self._arcs.copy()
+        improved = sum(self._improve_by_rows(time) + self._improve_by_pairs(time, pairs) for time in self._times)
+        self._rounds += 1
+        self._stopped = self._runtime.expired() or self._rounds > _MOST_ROUNDS
+        if self._stopped or not improved:
+            return 0
+        anchored = self._contracting_cycles(before)
+        # On a long horizon this copy is a third of the memory.
+        del before
+        self._stopped = not self._evaluate(*anchored)
+        self._times.reverse()
+        self._runtime.advance(note=f"floor {self.floor:.6g}")
+        return improved
 
     def _start_at_nearest_anchors(self) -> bool:
         anchors = np.arange(len(self._system.anchors))
         self._arcs.put(anchors, self.graph.bellman_arcs(0).take(anchors))
         self._heights[anchors] = 0.0
-        self._improve_by_pairs(0, exact=True)
+        self._improve_by_pairs(0, _Pairs(exact=True))
         return self._evaluate(*self._contracting_cycles(self._arcs))
 
     def _adopt(self, nodes: Indices, arcs: Arcs, leading: bool) -> int:
@@ -266,12 +306,12 @@ class _Fit:
             improved += self._adopt(nodes, self.graph.caps(time), leading=True)
         return improved
 
-    def _improve_by_pairs(self, time: int, exact: bool) -> int:
+    def _improve_by_pairs(self, time: int, pairs: _Pairs) -> int:
         span, points = self.graph.layers[time]
         layer = self._system.layers[time]
         heights = self._heights[span]
         noise = self._noise[span]
-        offered = self._leading[span]
+        offered = self._leading[span] & pairs.offered
         # A repeated search keeps its own record of which anchors have fallen.
         if not self._system.discounted:
             offered = offered & (heights < self._searched_at[span] - noise)
@@ -282,9 +322,9 @@ class _Fit:
         offsets = np.broadcast_to(condition.offset(points), len(points))
         # Dividing Q by the scale keeps the cost the same from one search to the next.
         q = np.where(offered, heights - offsets, np.inf) / self._scale
-        ceiling = (heights - offsets - noise) / self._scale
+        ceiling = np.where(pairs.asking, heights - offsets - noise, -np.inf) / self._scale
         plain = replace(layer, conditions=(Condition(cost),))
-        _, choice = self._envelopes[points](plain, points, q, ceiling=ceiling, exact=exact)
+        _, choice = self._envelopes[points](plain, points, q, ceiling=ceiling, exact=pairs.exact)
         found = np.flatnonzero(choice.anchors != CAP)
         chosen = choice.anchors.take(found)
         terms = np.zeros((len(found), 3))

@@ -86,6 +86,15 @@ def test_a_log_that_takes_quick_searches():
     assert not lipopt.solve(problem.replace(function_class=lipopt.Lipschitz(floor * (1 + 1e-6)))).rounding
 
 
+def test_a_log_that_takes_partial_searches():
+    # Copies of rows leave the floor as it is, and the log without them is too short for such searches.
+    problem = synthetic(2600)
+    copies = problem.replace(data=problem.data[np.tile(np.arange(2600), 4)])
+    floor = lipopt.smallest_consistent_constant(copies)
+    assert floor.converged
+    assert floor == pytest.approx(lipopt.smallest_consistent_constant(problem), rel=1e-7)
+
+
 def test_infinite_bounds_are_left_to_the_program():
     problem = labelled(40, policy=lambda states: 7.0 * (states > 0))
     own, program = both_ways(problem)
