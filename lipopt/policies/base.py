@@ -154,9 +154,10 @@ class Policy(ABC):
         """The queries at the next states of the log's rows."""
         return self.queries(next_states, action_dims)
 
-    def mean_actions(self, states: Floats, action_dims: int) -> Floats:
-        """The mean action at each of `states`, or one near it that moves as it does, (m, da)."""
-        return self.queries(states, action_dims).mean_actions()
+    def turn_from(self, states: Floats, action_dims: int) -> Callable[[Floats], Floats]:
+        """A function from other states (m, ds) to about how far the action moves on average, (m, da)."""
+        means = self.queries(states, action_dims).mean_actions()
+        return lambda moved: np.abs(self.queries(moved, action_dims).mean_actions() - means)
 
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
         """All that the policy can do in each box of states with corners `low` and `high` (m, ds), with m ≥ 1.

@@ -49,6 +49,15 @@ class Categorical(Policy):
         owners, labels = np.nonzero(chances)
         return Queries(Points.of(states[owners], actions[labels]), owners, chances[owners, labels], len(states))
 
+    def turn_from(self, states: Floats, action_dims: int) -> Callable[[Floats], Floats]:
+        chances, actions = self._distribution(states, action_dims)
+
+        def turn_to(moved: Floats) -> Floats:
+            switched = np.abs(self._distribution(moved, action_dims)[0] - chances).sum(axis=1) / 2
+            return np.outer(switched, np.ptp(actions, axis=0))
+
+        return turn_to
+
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
         if self.on_boxes is not None and (possible := self.on_boxes(low, high)) is not None:
             return possible.checked(action_dims)

@@ -28,6 +28,8 @@ _SLACK_SHARE = 0.05
 _MOST_DEFAULT_QUERIES = 4_000_000
 _MOST_CELLS = 4096
 _PROBE_STATES = 24
+# A standard normal draw has a mean size of 0.8.
+_TYPICAL_DRAWS = (-1.0, 0.0, 1.0)
 
 
 class Resolution(NamedTuple):
@@ -151,8 +153,13 @@ class Gaussian(Policy):
         offsets[2, ..., state_dims:] = reach
         return Displacement(*offsets.reshape(3, -1, offsets.shape[-1]))
 
-    def mean_actions(self, states: Floats, action_dims: int) -> Floats:
-        return self._limit(call_repeatably("the policy's mean", self.mean, states, action_dims))
+    def turn_from(self, states: Floats, action_dims: int) -> Callable[[Floats], Floats]:
+        def quantiles(at: Floats) -> Floats:
+            mean = call_repeatably("the policy's mean", self.mean, at, action_dims)
+            return self._limit(mean + np.multiply.outer(_TYPICAL_DRAWS, self._std(at, action_dims)))
+
+        here = quantiles(states)
+        return lambda moved: np.abs(quantiles(moved) - here).max(axis=0)
 
     def possible_actions(self, low: Floats, high: Floats, action_dims: int) -> PossibleActions:
         """The whole of its box, wherever the state is."""

@@ -158,6 +158,11 @@ class BellmanSystem:
         return float(np.abs(self.rewards).max())
 
     @property
+    def size_of_q(self) -> float:
+        """The size of the return if every reward were the largest in the log."""
+        return self._largest_reward * self.effective_horizon
+
+    @property
     def effective_horizon(self) -> float:
         """Σ γ^t: how much an error in every row can move the return."""
         return self.effective_horizon_from(0)

@@ -20,7 +20,8 @@ from lipopt.rules.base import Condition
 from lipopt.rules.smooth import smooth_conditions
 from lipopt.system.atoms import graded_by_flow
 from lipopt.system.bellman import BellmanSystem, Layer
-from lipopt.system.rounding_slack import rounding_slack, steep_policy_slack
+from lipopt.system.policy_turns import turning_slack
+from lipopt.system.rounding_slack import rounding_slack
 from lipopt.system.slack import Variation
 
 _Result = TypeVar("_Result")
@@ -88,7 +89,7 @@ def build_system(
     if rounding := data.generous_rounding if generous else data.rounding.not_covered_by(noise):
         slack = rounding_slack(system, rounding, data.discrete_actions)
         system = replace(with_more_slack(system, list(slack)), rounding=slack if any(slack) else ())
-        system = with_more_slack(system, steep_policy_slack(system, rounding, data.discrete_actions))
+        system = with_more_slack(system, turning_slack(system, rounding, data.discrete_actions))
     return system
 
 

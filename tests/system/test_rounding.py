@@ -150,6 +150,48 @@ def test_a_policy_that_turns_within_the_printed_digits(policy, labels, truth, tm
         assert result.lower <= truth <= result.upper
 
 
+def positive(states):
+    return 1.0 * (states > 0).all(axis=1)
+
+
+@pytest.mark.parametrize("dims", [2, 6])
+@pytest.mark.parametrize(
+    ("policy", "mean_reward"),
+    [
+        (lambda states: positive(states[:, :2]), 1.0),
+        (lipopt.Gaussian(lambda states: np.ones(len(states)), lambda states: positive(states[:, :1])), np.exp(-0.5)),
+        (lipopt.Categorical(lambda s: np.where(s[:, :1] > 0, [0.5, 0, 0.5], [0, 1, 0])), np.cos(1)),
+    ],
+)
+def test_a_policy_that_changes_where_the_printed_states_read_zero(policy, mean_reward, dims):
+    rng = np.random.default_rng(0)
+    states = rng.uniform(-1, 1, (200, dims)) * np.repeat([0.002, 1], 100)[:, None]
+    actions = rng.integers(3, size=200)
+    columns = states, actions, np.cos(actions - 1), 0.0003 + states**2 / 2
+    labels = isinstance(policy, lipopt.Categorical)
+    data = lipopt.Transitions(*(column.round(3) for column in columns), discrete_actions=labels)
+    problem = lipopt.Discounted(data, policy, np.full((1, dims), 1e-3), gamma=0.9, function_class=lipopt.Lipschitz(1))
+    bounds = lipopt.solve(problem)
+    assert bounds.lower <= 10 * mean_reward <= bounds.upper
+
+
+def test_a_policy_is_not_asked_beyond_the_range_of_a_printed_log():
+    rng = np.random.default_rng(0)
+    states, actions = rng.uniform(0, 1, 300).round(3), rng.integers(2, size=300)
+    data = lipopt.Transitions(states, actions, states, np.clip(0.9 * states + 0.4 * actions - 0.2, 0, 1).round(3))
+    policy = lipopt.Categorical(lambda states: np.hstack([states, 1 - states]))
+    assert lipopt.solve(lipopt.Discounted(data, policy, [0.3], gamma=0.9, function_class=lipopt.Lipschitz(50))).rounding
+
+
+@pytest.mark.parametrize("reward", [lambda states: 1.234 * states, lambda states: np.maximum(0, 3.21 * states - 2)])
+def test_a_printed_log_does_not_refute_a_class_without_a_modulus(reward):
+    states = np.random.default_rng(0).uniform(-1, 1, 150)
+    data = lipopt.Transitions.from_bandit(states.round(4), np.zeros(150, int), reward(states).round(4))
+    problem = lipopt.FiniteHorizon(data, np.zeros_like, [0.8], horizon=1, function_class=lipopt.Convex())
+    bounds = lipopt.solve(problem)
+    assert bounds.lower <= reward(0.8) <= bounds.upper
+
+
 def test_only_the_rows_at_a_jump_pay_for_it():
     states, actions, following = np.random.default_rng(0).uniform(-1, 1, (3, 1000)).round(2)
     data = lipopt.Transitions(states, actions, actions, following)
