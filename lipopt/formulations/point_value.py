@@ -152,7 +152,10 @@ def _add_smooth(rule: Curvature, formulation: Formulation, time: int, values: Va
     bends = -rule.constant / 2, rule.constant / 2
     limit = gradient_limit(condition, rule, formulation.system.layers[time].conditions)
     large = len(values) * len(formulation.system.layers) >= _BLENDED_SMOOTH_POINTS
-    blended = formulation.may_blend_smooth and large and not _is_crowded(formulation.system.anchors, rule.metric)
+    # With slack, as on a rounded log, blends can take far longer than gradients to reach a finite bound.
+    exact = not formulation.system.layers[time].slack.any()
+    suits = formulation.may_blend_smooth and large and exact
+    blended = suits and not _is_crowded(formulation.system.anchors, rule.metric)
     if blended:
         formulation.fallback = partial(point_values, formulation.system, sifted=False)
     family = _tangent_rows(blended)(name, formulation.columns, values, values, rule.metric, *bends, limit=limit)

@@ -26,6 +26,8 @@ _STEPS_PER_ROW = 2
 _LEAST_STEPS = 50_000
 # Over a longer horizon there would be too few walkers to find every place where the policy can settle.
 _LONGEST_WALK = 1000
+# Over a shorter one, the few rows that a bound leans on do not average out the walkers' errors.
+_SHORTEST_WALK = 4
 # This part of the walkers starts from the log's own states, about which `value_bounds` may be asked.
 _FROM_THE_LOG = 0.1
 # The walk ends when this part of the walkers is left.
@@ -90,10 +92,10 @@ def grades_may_cost_width(system: BellmanSystem, width: float) -> bool:
 
 
 def _follows_nearest_rows(problem: Problem) -> bool:
-    """Whether a bound can lean on the rows nearest to its queries, for few enough steps that walkers can follow."""
+    """Whether a bound can lean on the rows nearest to its queries, for a number of steps that walkers can follow."""
     first, *others = problem.function_class.conditions(problem.setting())
     by_distance = first.rule.plain_slope is not None and not first.baselines and not others
-    return by_distance and 0 < _mean_steps(problem) <= _LONGEST_WALK
+    return by_distance and _SHORTEST_WALK <= _mean_steps(problem) <= _LONGEST_WALK
 
 
 def _mean_steps(problem: Problem) -> float:

@@ -60,11 +60,13 @@ def test_verification_calls_the_problem_s_own_policy(graded):
         lipopt.verify(replace(graded, problem=other), "certificate")
 
 
-def test_values_hold_away_from_the_flow(graded):
+def test_values_hold_and_are_no_wider_away_from_the_flow(graded):
     states = np.linspace(-3, 3, 25)[:, None]
     lower, upper = graded.value_bounds(states)
     assert (lower <= SYSTEM.value(states)).all()
     assert (SYSTEM.value(states) <= upper).all()
+    even = with_even_atoms(graded).value_bounds(states)
+    assert (upper - lower <= even.upper - even.lower).all()
 
 
 def test_a_bound_that_leans_on_far_rows_gets_even_atoms():
@@ -73,9 +75,9 @@ def test_a_bound_that_leans_on_far_rows_gets_even_atoms():
     lipopt.verify(bounds, "certificate")
 
 
-@pytest.mark.parametrize("horizon", [None, 3])
+@pytest.mark.parametrize("horizon", [None, 6])
 def test_terminated_rows_have_no_atoms(horizon):
-    data = SYSTEM.log(2400)
+    data = SYSTEM.log(4000)
     data = changed(data, terminated=data.states[:, 0] < np.quantile(data.states, 0.02))
     stated = {"function_class": lipopt.Lipschitz(1e5)}
     if horizon:

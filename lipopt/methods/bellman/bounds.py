@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from lipopt.geometry.metrics import PerAction
 from lipopt.geometry.points import Points
 from lipopt.methods.bellman.sequences import follow_certificate
 from lipopt.policies.base import Queries
+from lipopt.policies.graded import GradedGaussian
 from lipopt.problems import Problem
 from lipopt.results.bounds import Bounds, Certificates, Interval, Side, side_index
 from lipopt.results.dual_table import DualTable
@@ -27,7 +28,7 @@ from lipopt.search.envelope import Envelope
 from lipopt.solvers.base import SideResult, Sides, Solver
 from lipopt.solvers.lp.solver import LP, require_room
 from lipopt.system.bellman import BellmanSystem
-from lipopt.system.build import sparing_last_places, variation
+from lipopt.system.build import build_system, sparing_last_places, variation
 from lipopt.system.facts import with_fact_rows
 
 # An interval that keeps this part of the range says next to nothing.
@@ -167,6 +168,21 @@ class BellmanBounds(SystemBounds):
         return follow_certificate(self.system, self.sides[side_index(side)].certificate, start)
 
     def _bounds_at(self, queries: Queries, time: int) -> Interval:
+        own = self._bounds_by_sides(queries, time)
+        if not isinstance(self.system.policy, GradedGaussian):
+            return own
+        # Graded atoms suit the flow from the initial states, and other points can lean on other rows.
+        even = self._with_even_atoms._bounds_by_sides(queries, time)
+        return Interval(np.maximum(own.lower, even.lower), np.minimum(own.upper, even.upper))
+
+    @cached_property
+    def _with_even_atoms(self) -> "BellmanBounds":
+        def attempt(system: BellmanSystem) -> BellmanBounds:
+            return replace(self, system=system, sides=self.solver.solve_sides(system))
+
+        return sparing_last_places(attempt, self.problem, build_system(self.problem, generous=self.system.generous))
+
+    def _bounds_by_sides(self, queries: Queries, time: int) -> Interval:
         def attempt(system: BellmanSystem) -> Interval:
             if self.system.stated is not self.system:
                 system = with_fact_rows(system)
