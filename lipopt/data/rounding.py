@@ -71,8 +71,12 @@ def logged_rounding(
     def error(column: list[_Reading]) -> float:
         return max((reading.error for reading in column if reading.format in shown), default=0.0)
 
-    (reward,), *others = ([error(column) for column in block] for block in blocks)
-    return Noise(reward, *others)
+    (reward,), state, action, next_state = ([error(column) for column in block] for block in blocks)
+    for coordinate, column in enumerate(next_states.T):
+        # Whole numbers show no format, but a next state is printed as the state is.
+        if state[coordinate] and not next_state[coordinate] and not (column % 1).any():
+            next_state[coordinate] = state[coordinate]
+    return Noise(reward, state, action, next_state)
 
 
 def with_last_places(rounding: Noise, sizes: Noise) -> Noise:

@@ -175,6 +175,13 @@ def test_a_policy_that_changes_where_the_printed_states_read_zero(policy, mean_r
     assert bounds.lower <= 10 * mean_reward <= bounds.upper
 
 
+def test_a_next_state_that_always_reads_zero_is_as_rounded_as_the_state():
+    states, actions = np.random.default_rng(0).uniform(-1, 1, (2, 500)).round(3)
+    data = lipopt.Transitions(states, actions, actions, np.full(500, 0.0003).round(3))
+    bounds = lipopt.solve(lipopt.FiniteHorizon(data, np.sign, [0.5], horizon=2, function_class=lipopt.Lipschitz(1)))
+    assert bounds.lower <= 2 <= bounds.upper
+
+
 def test_a_policy_is_not_asked_beyond_the_range_of_a_printed_log():
     rng = np.random.default_rng(0)
     states, actions = rng.uniform(0, 1, 300).round(3), rng.integers(2, size=300)
