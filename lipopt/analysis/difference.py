@@ -100,12 +100,12 @@ def _difference(first: Bounds, second: Bounds, earlier: Difference | None) -> Di
 def _signed(first: BellmanSystem, second: BellmanSystem) -> BellmanSystem:
     """The system of `first` whose return is the difference. It has no starts if the policies agree at all of them."""
     points, masses, _ = Measure.of((first.starts.points, first.mu), (second.starts.points, -second.mu))
-    count = len(masses)
+    rounding = 8 * EPSILON * first.tolerance_scale(0.0) if len(masses) else 0.0
     return replace(
         first,
-        starts=Queries(points, np.arange(count), np.ones(count), count),
+        starts=Queries.at(points),
         start_weights=masses,
-        start_slack=first.start_slack + second.start_slack + 8 * EPSILON * first.tolerance_scale(0.0) * bool(count),
+        start_slack=first.start_slack + second.start_slack + rounding,
         equality=True,
         signed=True,
     )

@@ -76,7 +76,7 @@ def layer_points(system: BellmanSystem, time: int) -> tuple[Points, list[Indices
     known = (each.rule.points for each in system.layers[time].conditions if isinstance(each.rule, Pinned))
     members = (system.anchors, *(queries.points for queries in arriving), *filter(len, known))
     # Layers and sides that share their points also share the features and constraints computed there.
-    return system.starts.points.remember(members, partial(_distinct, members))
+    return system.starts.points.remember(members, partial(distinct_points, members))
 
 
 def refuse_void_constraints(system: BellmanSystem) -> None:
@@ -108,7 +108,7 @@ def _blank(system: BellmanSystem) -> Formulation:
     return Sifted(system)
 
 
-def _distinct(members: tuple[Points, ...]) -> tuple[Points, list[Indices]]:
+def distinct_points(members: tuple[Points, ...]) -> tuple[Points, list[Indices]]:
     """The distinct points of several sets, in order of first appearance, and where each set's points are."""
     joined = np.concatenate([each.joined for each in members])
     firsts, places = equal_rows(joined)

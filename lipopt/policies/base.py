@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices, frozen
-from lipopt._utils.cache import Memo
 from lipopt._utils.validation import as_constant, as_floats, assign, require_finite
 from lipopt.data import Transitions
 from lipopt.errors import InputError
@@ -72,6 +71,11 @@ class Queries:
         return Queries(points, owners, each, count, displacement, share)
 
     @staticmethod
+    def at(points: Points) -> "Queries":
+        """Each of `points` as the one query of its own owner."""
+        return Queries(points, np.arange(len(points)), np.ones(len(points)), len(points))
+
+    @staticmethod
     def gathered(parts: Sequence[tuple[Indices, "Queries"]]) -> "Queries":
         """Sets of atoms as one. Each part has the owners that it serves, and their queries."""
         sets = [queries for _, queries in parts]
@@ -119,6 +123,12 @@ class Queries:
         """Where each owner's queries begin, and where the last end, (count + 1,)."""
         return frozen(np.append(0, np.cumsum(np.bincount(self.owners, minlength=self.count))))
 
+    @property
+    def firsts(self) -> Indices:
+        """The first query of each owner that has any."""
+        firsts: Indices = self.edges[:-1][np.diff(self.edges) > 0]
+        return firsts
+
     def __len__(self) -> int:
         return len(self.owners)
 
@@ -131,7 +141,6 @@ class Usage:
     anchors: Points
     metric: Metric
     states: int
-    remember: Memo = field(default_factory=Memo)
 
 
 class Policy(ABC):

@@ -1,8 +1,9 @@
 """Gaussian policies, replaced by atoms whose error is carried as slack."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,33 +94,37 @@ class Gaussian(Policy):
         if self.atoms is not None:
             return replace(self, atoms=_allocate(self.atoms, self._spread(usage)))
         most = max(_MOST_DEFAULT_QUERIES // usage.states, ALWAYS_AFFORDABLE)
-        affordable = [each for each in self.resolutions(usage) if each.policy.atoms_per_state <= most]
-        return next((each for each in affordable if each.suffices), affordable[-1]).policy
+        policy = self
+        for resolution in self.resolutions(usage):
+            if resolution.policy.atoms_per_state > most:
+                break
+            policy = resolution.policy
+            if resolution.suffices:
+                break
+        return policy
 
-    def resolutions(self, usage: Usage) -> list[Resolution]:
+    def resolutions(self, usage: Usage) -> Iterator[Resolution]:
         """This policy with more and more atoms."""
-        return usage.remember(self, lambda: self._resolutions(usage))
-
-    def _resolutions(self, usage: Usage) -> list[Resolution]:
         probes = _typical(usage.data)
         metric = _norm_of(usage)
         spread = self._spread(usage)
         action_dims = len(spread)
-        coarse = replace(self, atoms=_allocate(4, spread)).queries(probes, action_dims)
-        nearest = [metric.distances(coarse.points[k : k + 1], usage.anchors).min() for k in range(len(coarse))]
-        gap = coarse.average(np.array(nearest)).mean()
 
+        def mean_gap() -> float:
+            coarse = replace(self, atoms=_allocate(4, spread)).queries(probes, action_dims)
+            nearest = [metric.distances(coarse.points[k : k + 1], usage.anchors).min() for k in range(len(coarse))]
+            return float(coarse.average(np.array(nearest)).mean())
+
+        gap = usage.anchors.remember(("gap", self, metric), mean_gap)
         # In three coordinates or more, doubling the atoms takes at most a fifth off their error.
         most = 1024 if np.count_nonzero(spread) < 3 else 128
-        resolutions = []
-        for atoms in dict.fromkeys(_allocate(2**power, spread) for power in range(most.bit_length())):
+        for atoms, _ in groupby(_allocate(2**power, spread) for power in range(most.bit_length())):
             policy = replace(self, atoms=atoms)
             queries = policy.queries(probes, action_dims)
             assert queries.displacement is not None
             displacement = queries.displacement.repeated(len(queries))
             error = float(queries.average(total(metric.displaced_lengths(queries.points, displacement))).mean())
-            resolutions.append(Resolution(policy, error, suffices=error <= _SLACK_SHARE * gap))
-        return resolutions
+            yield Resolution(policy, error, suffices=error <= _SLACK_SHARE * gap)
 
     def _spread(self, usage: Usage) -> Floats:
         """The typical deviation of each action coordinate, (da,), in the metric's units."""

@@ -3,9 +3,8 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 
-import numpy as np
-
 from lipopt._utils.arrays import Floats
+from lipopt.geometry.points import Points
 from lipopt.policies.base import Queries
 from lipopt.results.bounds import Bounds, Interval
 from lipopt.system.bellman import BellmanSystem
@@ -25,7 +24,7 @@ class SystemBounds(Bounds):
     system: BellmanSystem
 
     def _q_bounds(self, states: Floats, actions: Floats, time: int) -> Interval:
-        return self._bounds_at(Queries.evenly(states, actions[:, None], np.ones(1)), time)
+        return self._bounds_at(Queries.at(Points.of(states, actions)), time)
 
     def _value_bounds(self, states: Floats, time: int) -> Interval:
         policy = self.system.policy.at(time)

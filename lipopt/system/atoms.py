@@ -28,7 +28,7 @@ _LEAST_STEPS = 50_000
 _LONGEST_WALK = 1000
 # Over a shorter one, the few rows that a bound leans on do not average out the walkers' errors.
 _SHORTEST_WALK = 4
-# This part of the walkers starts from the log's own states, about which `value_bounds` may be asked.
+# This part of the walkers starts from the log's own states, so that rows off the starts' flow are not all coarse.
 _FROM_THE_LOG = 0.1
 # The walk ends when this part of the walkers is left.
 _LAST_WALKERS = 0.05
@@ -49,18 +49,18 @@ def graded_by_flow(problem: Problem, even: Policy, usage: Usage) -> Policy:
     even_queries = even.atoms_per_state * len(continuing)
     if even_queries < _WORTH_GRADING or not _follows_nearest_rows(problem):
         return even
-    resolutions = stated.resolutions(usage)[_COARSEST:]
+    resolutions = list(stated.resolutions(usage))[_COARSEST:]
     ladder = [each.policy for each in resolutions]
-    if even not in ladder[1:]:
-        return even
     atoms = np.array([each.atoms_per_state for each in ladder])
+    if even.atoms_per_state not in atoms[1:]:
+        return even
     errors = np.array([each.error for each in resolutions])
     flow, gap = _walk(problem, usage.anchors, even)
     flow = flow.take(continuing)
     steps = 1 + flow.sum()
     flow /= flow.sum()
 
-    own = ladder.index(even)
+    own = atoms.tolist().index(even.atoms_per_state)
     levels = _levels(flow, atoms, errors, errors[own], even_queries)
     if flow @ errors[levels] > errors[own]:
         return even

@@ -45,8 +45,7 @@ def turning_slack(system: BellmanSystem, rounding: Noise, labels: bool) -> list[
 
 def _turns(policy: Policy, queries: Queries, errors: Floats, anchors: Points) -> Floats:
     """How far the policy's action moves within `errors` (ds,) of each query's state, (m, da)."""
-    counts = np.diff(queries.edges)
-    states = queries.points.states[queries.edges[:-1][counts > 0]]
+    states = queries.points.states[queries.firsts]
     # The policy need not be defined beyond the log.
     low = np.minimum(states.min(axis=0), anchors.states.min(axis=0))
     high = np.maximum(states.max(axis=0), anchors.states.max(axis=0))
@@ -61,7 +60,7 @@ def _turns(policy: Policy, queries: Queries, errors: Floats, anchors: Points) ->
             "exact, pass data.as_exact(). Giving the policy its lipschitz= spares those calls too."
         )
         raise
-    return most.repeat(counts[counts > 0], axis=0)
+    return most.repeat(np.diff(queries.firsts, append=len(queries)), axis=0)
 
 
 def _moves(errors: Floats) -> Floats:

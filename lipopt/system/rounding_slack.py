@@ -66,7 +66,7 @@ def _action_error(policy: Policy, queries: Queries, state_error: Floats, labels:
 
 def _sampled_means(queries: Queries) -> tuple[Floats, Floats]:
     """Some of the states at which the policy was asked, (k, ds), and its mean action at each, (k, da)."""
-    firsts = np.flatnonzero(np.diff(queries.owners, prepend=-1))
+    firsts = queries.firsts
     firsts = firsts[:: len(firsts) // _SAMPLE_ROWS + 1]
     return queries.points.states[firsts], queries.mean_actions()[queries.owners[firsts]]
 

@@ -141,8 +141,7 @@ class BellmanBounds(SystemBounds):
             return sign * extended(system, values[step], step, points, self._backend, runtime)
 
     def _envelope_at(self, system: BellmanSystem, side: SideResult, points: Points, time: int) -> Floats:
-        queries = Queries.evenly(points.states, points.actions[:, None], np.ones(1))
-        return np.minimum(self._upper_bounds(system, side, queries, time), system.layers[time].high)
+        return np.minimum(self._upper_bounds(system, side, Queries.at(points), time), system.layers[time].high)
 
     @property
     def _backend(self) -> str | None:

@@ -44,9 +44,7 @@ class BellmanMethod(Method):
         def attempt(current: BellmanSystem) -> BellmanBounds:
             running = chosen if current is system else _with_time_left(chosen, runtime)
             current = as_solved(problem, current, chosen)
-            same_points = known and known.system.starts is current.starts
-            resumes = known and same_points and len(known.system.anchors) == len(current.anchors)
-            sides = running.solve_sides(current, known.sides if known and resumes else None)
+            sides = running.solve_sides(current, _to_resume(known, current) if known else None)
             require_well_formed(sides)
             checked = check and _test_class(current, sides, runtime)
             seconds = time.monotonic() - started
@@ -82,6 +80,12 @@ def _built(problem: Problem, like: BellmanSystem | None) -> BellmanSystem:
         require_room(system)
         refuse_void_constraints(system)
     return system
+
+
+def _to_resume(known: BellmanBounds, system: BellmanSystem) -> Sides | None:
+    """The sides of `known`, if their choices are about the queries and the rows of `system`."""
+    same = known.system.starts is system.starts and len(known.system.anchors) == len(system.anchors)
+    return known.sides if same else None
 
 
 def program_of(system: BellmanSystem, side: Side, form: str) -> "Program":

@@ -76,6 +76,12 @@ def cheapest_heads(
     return chosen, least
 
 
+def usual_gap(layer: Layer, points: Points, runtime: Runtime) -> float:
+    """The median cost from one of `points` to its nearest other, or 0 if no two are apart at a finite cost."""
+    between = cheapest_arcs(layer, points, points, 2, runtime).costs
+    return float(np.median(between[between > 0])) if (between > 0).any() else 0.0
+
+
 def thinned(layer: Layer, points: Points, masses: Floats, count: int, runtime: Runtime) -> tuple[Indices, Indices]:
     """About `count` of `points` that lie near their `masses`, and the nearest of those to each point, or −1.
 

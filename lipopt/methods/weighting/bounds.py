@@ -99,7 +99,7 @@ class RandomBounds(SystemBounds):
         return Interval(-ends[0], ends[1])
 
     def _sides_at(self, point: Points, time: int, count: int, runtime: Runtime) -> tuple[float, float]:
-        start = Queries(point, np.zeros(1, np.intp), np.ones(1), 1)
+        start = Queries.at(point)
         layers = self.system.layers[time:]
         system = replace(self.system, layers=layers, starts=start, start_weights=np.ones(1), start_slack=0.0)
         return WeightSolver.of(self.problem, system, self.solver, runtime).terms(share=1 / count).sides

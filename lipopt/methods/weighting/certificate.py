@@ -74,7 +74,7 @@ class Terms(NamedTuple):
 
 def limits_of(system: BellmanSystem, time: int) -> Limits:
     layer = system.layers[time]
-    return Limits(layer.low, layer.high, system.tolerance_scale(0.0) * system.effective_horizon)
+    return Limits(layer.low, layer.high, system.size_of_q)
 
 
 def proven_terms(

@@ -28,6 +28,10 @@ class LogOrder:
         self._data = data
 
     @cached_property
+    def _beginnings(self) -> Indices:
+        return np.flatnonzero(np.diff(self._data.episodes, prepend=-1))
+
+    @cached_property
     def _links(self) -> tuple[Indices, Indices]:
         """Pairs of rows in which the second starts where the first ended, at a state that the log visits only once."""
         data = self._data
@@ -73,8 +77,7 @@ class LogOrder:
     def seen_at(self, starts: Floats) -> Indices:
         """How many rows it takes to see each of `starts` (k, ds), or 0 for one that was not taken from the log."""
         data = self._data
-        beginnings = np.flatnonzero(np.diff(data.episodes, prepend=-1))
-        for rows in (np.arange(len(data)), beginnings):
+        for rows in (np.arange(len(data)), self._beginnings):
             if len(rows) == len(starts) and np.array_equal(starts, data.states[rows]):
                 return rows + 1
         both = np.stack([data.states, data.next_states], axis=1).reshape(-1, starts.shape[1])
@@ -134,7 +137,7 @@ class LogOrder:
 
     def _refuse_sorting(self, gamma: float) -> None:
         data = self._data
-        beginnings = np.flatnonzero(np.diff(data.episodes, prepend=-1))
+        beginnings = self._beginnings
         lengths = np.diff(beginnings, append=len(data))
         steps = np.arange(len(data)) - np.repeat(beginnings, lengths)
         outcomes = {

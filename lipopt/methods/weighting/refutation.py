@@ -171,7 +171,7 @@ class _Averaged:
             unknown = np.where(stranded > 0, max(-ahead.low, ahead.high), 0.0) * stranded
             slack = self._mean(layer.slack[self._rows]) + moving + scales[time] * noise + system.gamma * unknown
             layers.append(replace(layer, conditions=layer.envelopes, successors=queries, slack=slack))
-        start = Queries(self._points[:1], np.zeros(1, np.intp), np.ones(1), 1)
+        start = Queries.at(self._points[:1])
         rewards = self._mean(system.rewards[self._rows])
         return replace(
             system,

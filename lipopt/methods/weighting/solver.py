@@ -150,7 +150,7 @@ class WeightSolver:
     def _weights(self, risk: float) -> tuple[Floats, Rates]:
         system = self.system
         quantile = self._quantile(risk)
-        states = system.starts.points.states[np.flatnonzero(np.diff(system.starts.owners, prepend=-1))]
+        states = system.starts.points.states[system.starts.firsts]
         seen_at = np.zeros(len(states), np.intp) if self._sees_all else self.order.seen_at(states)
         task = Weighting(
             system,

@@ -72,5 +72,5 @@ def _conflict(system: BellmanSystem, transitions: Indices, runtime: Runtime) -> 
 
 def _restricted(system: BellmanSystem, transitions: Indices) -> BellmanSystem:
     """The system of these transitions alone, which ascend, and of one start query."""
-    starts = Queries(system.starts.points[:1], np.zeros(1, np.intp), np.ones(1), 1)
+    starts = Queries.at(system.starts.points[:1])
     return replace(subsystem(system, transitions), starts=starts, start_weights=np.ones(1))

@@ -16,7 +16,6 @@ def imbalance_system(system: BellmanSystem, layer: Layer, measure: Measure) -> B
     """
     if not len(measure.masses):
         measure = Measure(system.anchors[:1], np.zeros(1), 0.0)
-    count = len(measure.masses)
     nothing = Queries(measure.points[:0], np.zeros(0, np.intp), np.zeros(0), 1)
     return replace(
         system,
@@ -25,7 +24,7 @@ def imbalance_system(system: BellmanSystem, layer: Layer, measure: Measure) -> B
         gamma=0.0,
         discounted=True,
         layers=(replace(layer, successors=nothing, slack=np.full(1, np.inf)),),
-        starts=Queries(measure.points, np.arange(count), np.ones(count), count),
+        starts=Queries.at(measure.points),
         start_weights=measure.masses,
         start_slack=0.0,
         equality=True,

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from lipopt._utils.arrays import Floats, Indices
-from lipopt._utils.rows import equal_rows
 from lipopt.geometry.points import Points
 from lipopt.methods.weighting.imbalance.measure import Measure
 from lipopt.methods.weighting.imbalance.programs import imbalance_system
@@ -71,12 +70,10 @@ def cone_weights(system: BellmanSystem, scales: Floats, quantile: float) -> Floa
 
 def _layer_points(system: BellmanSystem, time: int) -> tuple[Points, list[Indices]]:
     """The distinct points of one layer, and the places among them of its anchors and of each of its sets of queries."""
-    sets = [system.anchors, *(queries.points for layer, queries in system.query_sets() if layer == time)]
-    joined = np.concatenate([points.joined for points in sets])
-    firsts, groups = equal_rows(joined)
-    return Points(joined[firsts], system.anchors.state_dims), np.split(
-        groups, np.cumsum([len(each) for each in sets[:-1]])
-    )
+    from lipopt.formulations.point_value import distinct_points
+
+    queried = (queries.points for layer, queries in system.query_sets() if layer == time)
+    return distinct_points((system.anchors, *queried))
 
 
 def _member(system: BellmanSystem, time: int, points: Points, constraints: list[Any]) -> Any:

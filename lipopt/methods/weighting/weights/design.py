@@ -14,7 +14,7 @@ import numpy as np
 from lipopt._utils.arrays import Flags, Floats, Indices
 from lipopt._utils.runtime import Runtime
 from lipopt.geometry.points import Points
-from lipopt.methods.weighting.arcs import Arcs, cheapest_arcs, cheapest_heads, no_arcs
+from lipopt.methods.weighting.arcs import Arcs, cheapest_arcs, cheapest_heads, no_arcs, usual_gap
 from lipopt.methods.weighting.weights.flows import CellFlows, Routes
 from lipopt.methods.weighting.weights.levels import LevelProblem
 from lipopt.methods.weighting.weights.nearness import Nearness
@@ -124,8 +124,7 @@ class DesignFit:
 
     def __call__(self, starts: Floats, schedule: Schedule, earlier: Design | None) -> Design:
         """The design for the mass `starts` (cells,) at time 0, from the levels of an `earlier` one."""
-        between = cheapest_arcs(self._layer, self._centres, self._centres, 2, self._runtime).costs
-        spacing = float(np.median(between[between > 0])) if (between > 0).any() else math.inf
+        spacing = usual_gap(self._layer, self._centres, self._runtime) or math.inf
         nearest = cheapest_heads(self._layer, self._centres, self._anchors, self._runtime)[1]
         nearest[nearest == np.inf] = 0.0
         levels = self._first_levels(nearest + (spacing if spacing < math.inf else self._unit), earlier)

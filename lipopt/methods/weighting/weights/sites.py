@@ -7,7 +7,7 @@ import numpy as np
 from lipopt._utils.arrays import Floats, Indices
 from lipopt._utils.runtime import Runtime
 from lipopt.geometry.points import Points
-from lipopt.methods.weighting.arcs import cheapest_arcs, thinned
+from lipopt.methods.weighting.arcs import thinned, usual_gap
 from lipopt.methods.weighting.imbalance.measure import Measure, inflows
 from lipopt.system.bellman import BellmanSystem, Layer
 
@@ -51,9 +51,4 @@ def choose_sites(
     # Later rows will lead to new points, unless the earlier ones keep leading to the same few.
     more_to_come = len(shared) > 1 and weights.shape[1] < len(system.anchors) and len(points) > queries / 2
     incomplete = more_to_come or len(sites) < len(points)
-    return Sites(sites, members, centres, _gap(nearness, sites, runtime) if incomplete else 0.0)
-
-
-def _gap(nearness: Layer, sites: Points, runtime: Runtime) -> float:
-    between = cheapest_arcs(nearness, sites, sites, 2, runtime).costs
-    return float(np.median(between[between > 0])) if (between > 0).any() else 0.0
+    return Sites(sites, members, centres, usual_gap(nearness, sites, runtime) if incomplete else 0.0)
