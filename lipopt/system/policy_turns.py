@@ -1,6 +1,8 @@
 """Slack for the rows where a policy with no stated constant turns or jumps within the rounding of the next state."""
 
+import contextlib
 import itertools
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -46,14 +48,13 @@ def turning_slack(system: BellmanSystem, rounding: Noise, labels: bool) -> list[
 def _turns(policy: Policy, queries: Queries, errors: Floats, anchors: Points) -> Floats:
     """How far the policy's action moves within `errors` (ds,) of each query's state, (m, da)."""
     states = queries.points.states[queries.firsts]
-    # The policy need not be defined beyond the log.
     low = np.minimum(states.min(axis=0), anchors.states.min(axis=0))
     high = np.maximum(states.max(axis=0), anchors.states.max(axis=0))
     turn_to = policy.turn_from(states, anchors.actions.shape[1])
     most = np.zeros((len(states), anchors.actions.shape[1]))
     try:
         for move in _moves(errors):
-            np.maximum(most, turn_to(np.clip(states + move, low, high)), out=most)
+            np.maximum(most, _turn(turn_to, states + move, low, high), out=most)
     except Exception as error:
         error.add_note(
             "The log's next states count as rounded, so the policy was also asked just beside them. If they are "
@@ -61,6 +62,15 @@ def _turns(policy: Policy, queries: Queries, errors: Floats, anchors: Points) ->
         )
         raise
     return most.repeat(np.diff(queries.firsts, append=len(queries)), axis=0)
+
+
+def _turn(turn_to: Callable[[Floats], Floats], moved: Floats, low: Floats, high: Floats) -> Floats:
+    """The turn to `moved`. If the policy has no answer beyond the log's range, no true state is there either."""
+    inside = np.clip(moved, low, high)
+    if (inside != moved).any():
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            return turn_to(moved)
+    return turn_to(inside)
 
 
 def _moves(errors: Floats) -> Floats:

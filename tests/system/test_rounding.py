@@ -182,7 +182,16 @@ def test_a_next_state_that_always_reads_zero_is_as_rounded_as_the_state():
     assert bounds.lower <= 2 <= bounds.upper
 
 
-def test_a_policy_is_not_asked_beyond_the_range_of_a_printed_log():
+def test_a_policy_that_jumps_just_beyond_the_range_of_a_printed_log():
+    states, actions = np.random.default_rng(0).uniform(-1, [[0], [1]], (2, 500)).round(3)
+    states[:2], actions[:2] = 0, (0, 1)
+    data = lipopt.Transitions(states, actions, actions, np.full(500, 0.0003).round(3))
+    problem = lipopt.FiniteHorizon(data, positive, [-0.001], horizon=2, function_class=lipopt.Lipschitz(1))
+    bounds = lipopt.solve(problem)
+    assert bounds.lower <= 1 <= bounds.upper
+
+
+def test_a_policy_need_not_be_defined_beyond_the_range_of_a_printed_log():
     rng = np.random.default_rng(0)
     states, actions = rng.uniform(0, 1, 300).round(3), rng.integers(2, size=300)
     data = lipopt.Transitions(states, actions, states, np.clip(0.9 * states + 0.4 * actions - 0.2, 0, 1).round(3))
